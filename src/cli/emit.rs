@@ -1,0 +1,259 @@
+//! `rulegen emit`
+
+use std::io::Write;
+use std::path::{Component, Path, PathBuf};
+
+use anyhow::Context;
+
+use super::flags::{Devices, Require, Select, workspace_here};
+use super::{Blame, Result, fail, print};
+use crate::device::Decision;
+use crate::emit::{self, Destination, Emission, PLAN_FILE, Templates, WRAPPER_FOLDER};
+use crate::event::Code;
+use crate::graph::Kind;
+use crate::label::Pattern;
+use crate::load::{OUTPUT_FOLDER, OUTPUT_MARKER, Selection, Workspace};
+use crate::spec::{Filter, words};
+use crate::{plan, run};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[arg(long, value_enum)]
+    format: Format,
+    /// The folder to write into [default: rulegen-out/FORMAT]
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    /// For `build`: write a BUILD.bazel beside each BUILD.rulegen of the workspace
+    #[arg(long, conflicts_with_all = ["out", "only_runnable"])]
+    in_place: bool,
+    /// Write nothing, and fail if what was emitted is stale
+    #[arg(long)]
+    check: bool,
+    /// For `ninja` and `ctest`: rerun only what did not pass, or whose inputs or devices changed
+    #[arg(long)]
+    cache: bool,
+    /// Probe now, and leave out the tests whose devices are absent
+    #[arg(long)]
+    only_runnable: bool,
+    #[command(flatten)]
+    select: Select,
+    #[command(flatten)]
+    devices: Devices,
+    #[command(flatten)]
+    require: Require,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Format {
+    /// Macro-free BUILD files for Bazel
+    Build,
+    Ninja,
+    Ctest,
+    /// JSON for `rulegen run --plan`
+    Plan,
+}
+
+impl Format {
+    fn name(self) -> &'static str {
+        ["build", "ninja", "ctest", "plan"][self as usize]
+    }
+}
+
+pub fn emit(args: Args) -> Result {
+    check_flags(&args)?;
+    let workspace = workspace_here()?;
+    let (layout, settings) = (&workspace.layout, &workspace.settings);
+    let promises = args.select.promises(&args.require, &settings.lanes, &settings.drivers)?;
+    if args.format == Format::Build && (!promises.required.is_empty() || !promises.offered.is_empty()) {
+        return fail(
+            Code::Usage,
+            "BUILD files cannot carry a promise; under Bazel, a test whose device is absent fails anyway",
+        );
+    }
+    let selection = select(&args, &workspace)?;
+    let mut plan = plan::lower(&workspace, &selection)?;
+    plan.setting.promises = promises;
+    if plan.tests().next().is_none() && !args.in_place {
+        return fail(Code::NothingRan, "no test was selected, so nothing was emitted");
+    }
+
+    let default = layout.root.join(OUTPUT_FOLDER).join(args.format.name());
+    let folder =
+        if args.in_place { layout.root.clone() } else { resolve(args.out.as_ref().unwrap_or(&default))? };
+    if !args.in_place {
+        check_folder(&folder, &workspace, &selection)?;
+    }
+    let emission = Emission {
+        plan: &plan,
+        templates: &Templates::of(layout)?,
+        root: relative(&layout.root, &folder)?,
+        cache: args.cache,
+    };
+    let files = match args.format {
+        Format::Build => emit::bazel(&emission, &workspace, &selection, args.in_place)?,
+        Format::Ninja => {
+            emit::ninja(&emission, &own_arguments(&args, &workspace, &folder)?, &layout.consulted())?
+        }
+        Format::Ctest => emit::ctest(&emission)?,
+        Format::Plan => emit::plan_file(&emission)?,
+    };
+    let records = if args.in_place { WRAPPER_FOLDER } else { "" }.to_owned();
+    let destination = Destination { folder, records, format: args.format.name() };
+    let changes = destination.compare(files)?;
+    if args.check {
+        let stale: Vec<String> =
+            changes.paths().take(10).map(|path| format!("\n  {}", path.display())).collect();
+        if !stale.is_empty() {
+            return fail(
+                Code::Definitions,
+                format!("stale or missing; emit again without --check:{}", stale.concat()),
+            );
+        }
+        return print(|out| writeln!(out, "{} is up to date.", destination.folder.display()))
+            .map(|()| Code::Success);
+    }
+    if destination.folder.starts_with(layout.root.join(OUTPUT_FOLDER)) {
+        run::make_output_folder(&layout.root).blame(Code::Machine)?;
+    }
+    changes.apply().blame(Code::Machine)?;
+    let (tests, next) = (plan.tests().count(), next_command(&args, &workspace, &destination.folder)?);
+    print(|out| {
+        writeln!(out, "Emitted {tests} test{}. To run:\n  {next}", if tests == 1 { "" } else { "s" })
+    })?;
+    // The process is about to end, which frees these faster.
+    std::mem::forget((selection, plan));
+    Ok(Code::Success)
+}
+
+fn check_flags(args: &Args) -> Result<()> {
+    if args.in_place && (args.format != Format::Build || args.select.has_filters()) {
+        return fail(
+            Code::Usage,
+            "--in-place writes all of the workspace's BUILD files, so it needs --format build and no filter",
+        );
+    } else if args.cache && matches!(args.format, Format::Build | Format::Plan) {
+        return fail(Code::Usage, "--cache is for --format ninja and --format ctest");
+    }
+    Ok(())
+}
+
+/// Bazel does its own selecting, so it gets `manual` tests and other rules too.
+fn select(args: &Args, workspace: &Workspace) -> Result<Selection> {
+    let for_bazel = args.format == Format::Build;
+    let mut selection = match args.in_place {
+        true => workspace.select(&[Pattern::parse("//...", "", |_| false)?], true, &Filter::default())?,
+        false => args.select.apply(workspace, for_bazel)?,
+    };
+    let Selection { graph, rules } = &mut selection;
+    if args.only_runnable {
+        let needs = rules.iter().filter_map(|id| graph[*id].needs.as_deref());
+        let prober = args.devices.prober(&workspace.layout.root, &workspace.settings.drivers)?;
+        let machine = prober.survey(needs.flat_map(|needs| needs.drivers_to_probe()).collect());
+        // A broken driver's tests stay in, so that they fail.
+        let is_absent = |needs| matches!(machine.decide(needs), Decision::Skip(_));
+        rules.retain(|id| !graph[*id].needs.as_deref().is_some_and(is_absent));
+    }
+    if for_bazel {
+        let others = rules
+            .iter()
+            .copied()
+            .filter(|id| !graph[*id].kind.is_test() && graph[*id].kind != Kind::TestSuite)
+            .collect();
+        workspace.link(graph, others).map_err(|error| workspace.locate(error))?;
+    }
+    Ok(selection)
+}
+
+/// An absolute path without links, even if its last parts are not there yet.
+fn resolve(path: &Path) -> Result<PathBuf> {
+    let mut resolved = PathBuf::new();
+    for part in std::path::absolute(path).blame(Code::Usage)?.components() {
+        if part == Component::ParentDir {
+            resolved.pop();
+        } else {
+            resolved.push(part);
+            resolved = resolved.canonicalize().unwrap_or(resolved);
+        }
+    }
+    Ok(resolved)
+}
+
+fn relative(path: &Path, from: &Path) -> Result<String> {
+    let path = pathdiff::diff_paths(path, from).unwrap_or_else(|| path.to_owned());
+    let text = path.to_str().with_context(|| format!("the path {path:?} is not UTF-8")).blame(Code::Usage)?;
+    Ok(if text.is_empty() { "." } else { text }.to_owned())
+}
+
+/// An output folder is hidden from every later load, so it must hold nothing of the workspace.
+fn check_folder(folder: &Path, workspace: &Workspace, Selection { graph, .. }: &Selection) -> Result<()> {
+    let layout = &workspace.layout;
+    let inside = folder.strip_prefix(&layout.root).ok().and_then(Path::to_str);
+    let holds_sources = |inside: &str| {
+        let sources = graph.ids().map(|id| &graph[id]).filter(|target| target.kind == Kind::SourceFile);
+        sources.map(|source| source.label.path()).any(|path| Path::new(&path).starts_with(inside))
+            || walk_for_packages(workspace, inside)
+    };
+    let is_output =
+        |inside: &str| Path::new(inside).starts_with(OUTPUT_FOLDER) || folder.join(OUTPUT_MARKER).exists();
+    if layout.root.starts_with(folder)
+        || inside.is_some_and(|inside| folder.is_dir() && !is_output(inside) && holds_sources(inside))
+    {
+        return fail(
+            Code::Usage,
+            format!(
+                "{} holds packages or sources of the workspace; give --out a folder of its own",
+                folder.display()
+            ),
+        );
+    }
+    Ok(())
+}
+
+/// With a layout of its own, so that looking does not count as something that the output depends on.
+fn walk_for_packages(workspace: &Workspace, folder: &str) -> bool {
+    let layout = crate::load::Layout::find(&workspace.layout.root);
+    layout.and_then(|layout| layout.walk_packages(folder)).is_ok_and(|packages| !packages.is_empty())
+}
+
+/// The arguments that emit the same again, from the output folder.
+fn own_arguments(args: &Args, workspace: &Workspace, folder: &Path) -> Result<Vec<String>> {
+    let root = &workspace.layout.root;
+    let mut arguments =
+        vec!["-C".to_owned(), relative(root, folder)?, "emit".into(), "--format=ninja".into()];
+    arguments.push(format!("--out={}", relative(folder, root)?));
+    arguments.extend(args.cache.then(|| "--cache".into()));
+    if args.only_runnable {
+        arguments.push("--only-runnable".into());
+        arguments.extend(args.devices.limit.map(|limit| format!("--device-limit={limit}")));
+        if let Some(path) = args.devices.path() {
+            arguments.push(format!("--devices={}", relative(&resolve(path)?, root)?));
+        }
+    }
+    arguments.extend([args.select.flags(), args.require.flags(), vec!["--".into()]].concat());
+    arguments.extend(args.select.patterns_in(workspace)?.iter().map(Pattern::to_string));
+    Ok(arguments)
+}
+
+/// Its paths are absolute, so that it is right wherever it is typed, also after -C.
+fn next_command(args: &Args, workspace: &Workspace, folder: &Path) -> Result<String> {
+    let quote = |path: &Path| words::quote(&path.to_string_lossy()).into_owned();
+    let own = std::env::current_exe().blame(Code::Machine)?;
+    let on_path =
+        which::which("rulegen").is_ok_and(|found| found.canonicalize().is_ok_and(|found| found == own));
+    let (program, prefix) = match on_path {
+        true => ("rulegen".to_owned(), String::new()),
+        false => (quote(&own), format!("RULEGEN={} ", quote(&own))),
+    };
+    let at = quote(folder);
+    Ok(match args.format {
+        Format::Ninja => format!("{prefix}ninja -C {at}"),
+        Format::Ctest => format!("{prefix}ctest --test-dir {at} --output-on-failure"),
+        Format::Plan => format!("{program} run --plan {}", quote(&folder.join(PLAN_FILE))),
+        Format::Build => {
+            let patterns = words::join(args.select.patterns_in(workspace)?.iter().map(Pattern::to_string));
+            let filters =
+                format!("$({program} -C {} probe --test_tag_filters)", quote(&workspace.layout.root));
+            format!("cd {at} && {prefix}bazel test --build_tests_only \"{filters}\" -- {patterns}")
+        }
+    })
+}

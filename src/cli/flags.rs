@@ -1,0 +1,204 @@
+//! The flags that several commands share, and what they come to.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::Context;
+
+use super::{Blame, Result, fail};
+use crate::event::Code;
+use crate::label::Pattern;
+use crate::load::{Selection, Workspace};
+use crate::probe::{self, Prober};
+use crate::spec::{Drivers, Filter, Lane, Promises, Requirement, Signed, Size};
+use crate::suggest;
+
+const PROBE_TIMEOUT: Duration = Duration::from_secs(15);
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Selection")]
+pub struct Select {
+    /// Such as //pkg:test, //pkg:all or //pkg/... [default: //...]. After `--`, -PATTERN subtracts
+    #[arg(value_name = "PATTERN")]
+    patterns: Vec<String>,
+    /// Keep tests with any of these tags, and none of the -tags
+    #[arg(
+        long = "test_tag_filters",
+        alias = "test-tag-filters",
+        value_name = "TAGS",
+        allow_hyphen_values = true
+    )]
+    tags: Option<String>,
+    /// Keep tests of these sizes, and none of the -sizes
+    #[arg(
+        long = "test_size_filters",
+        alias = "test-size-filters",
+        value_name = "SIZES",
+        allow_hyphen_values = true
+    )]
+    sizes: Option<String>,
+    /// Keep the tests of these backends. A run then fails unless each gets a verdict
+    #[arg(long = "backend", value_name = "NAME", value_delimiter = ',')]
+    backends: Vec<String>,
+    /// Use the tag filters and the promises of a lane of WORKSPACE
+    #[arg(long, value_name = "NAME")]
+    lane: Option<String>,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Devices")]
+pub struct Devices {
+    /// Read the devices from an inventory, and probe no driver
+    #[arg(long = "devices", value_name = "FILE", env = "RULEGEN_DEVICES_FILE", value_parser = |path: &str| anyhow::Ok(PathBuf::from(path)))]
+    pub file: Option<PathBuf>,
+    /// Use at most N devices of each driver; a negative N means all
+    #[arg(long = "device-limit", value_name = "N", env = "RULEGEN_DEVICE_LIMIT", allow_hyphen_values = true, value_parser = parse_limit)]
+    pub limit: Option<i64>,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Devices")]
+pub struct Require {
+    /// Fail with exit code 36 unless a test gets a verdict on such a device: cuda, cuda=2, vulkan=software
+    #[arg(long = "require", value_name = "DRIVER[=N]", value_delimiter = ',')]
+    required: Vec<Requirement>,
+}
+
+/// An empty variable is one that is not set.
+fn parse_limit(text: &str) -> std::result::Result<i64, std::num::ParseIntError> {
+    if text.is_empty() { Ok(-1) } else { text.parse() }
+}
+
+pub fn workspace_here() -> Result<Workspace> {
+    Ok(Workspace::open(&std::env::current_dir().blame(Code::Machine)?)?)
+}
+
+impl Select {
+    pub fn patterns(&self, cwd: &str, is_package: impl Fn(&str) -> bool) -> Result<Vec<Pattern>> {
+        let parse = |text: &str| Pattern::parse(text, cwd, &is_package).blame(Code::Usage);
+        let mut patterns = self.patterns.iter().map(|text| parse(text)).collect::<Result<Vec<_>>>()?;
+        if patterns.iter().all(|pattern| pattern.negative) {
+            patterns.insert(0, parse("//...")?);
+        }
+        Ok(patterns)
+    }
+
+    pub fn patterns_in(&self, workspace: &Workspace) -> Result<Vec<Pattern>> {
+        self.patterns(&workspace.layout.cwd, |folder| workspace.layout.is_package(folder))
+    }
+
+    fn lane<'a>(&self, lanes: &'a BTreeMap<String, Lane>) -> Result<Option<&'a Lane>> {
+        let find =
+            |name: &String| lanes.get(name).ok_or_else(|| suggest::unknown("lane", name, lanes.keys()));
+        self.lane.as_ref().map(find).transpose().blame(Code::Usage)
+    }
+
+    pub fn filter(&self, lanes: &BTreeMap<String, Lane>) -> Result<Filter> {
+        let signed = |list: &Option<String>| Signed::new(list.iter().flat_map(|list| list.split(',')));
+        let sizes = signed(&self.sizes);
+        for size in sizes.wanted.iter().chain(&sizes.unwanted) {
+            Size::parse(size).context("--test_size_filters").blame(Code::Usage)?;
+        }
+        let of_lane = self
+            .lane(lanes)?
+            .map(|lane| Signed::new(lane.tag_filters.iter().flat_map(|list| list.split(','))));
+        Ok(Filter {
+            tags: [signed(&self.tags)].into_iter().chain(of_lane).collect(),
+            sizes,
+            backends: self.backends.clone(),
+        })
+    }
+
+    /// Refuses a `--backend` that no test has, unless `check` knows it.
+    pub fn check_backends<'a>(
+        &self,
+        of_tests: impl Iterator<Item = &'a str> + Clone,
+        check: impl Fn(&str) -> anyhow::Result<()>,
+    ) -> Result<()> {
+        let strangers = self.backends.iter().filter(|name| !of_tests.clone().any(|known| known == *name));
+        strangers.into_iter().try_for_each(|name| check(name)).context("--backend").blame(Code::Usage)
+    }
+
+    pub fn apply(&self, workspace: &Workspace, include_manual: bool) -> Result<Selection> {
+        let settings = &workspace.settings;
+        let selection = workspace.select(
+            &self.patterns_in(workspace)?,
+            include_manual,
+            &self.filter(&settings.lanes)?,
+        )?;
+        let of_tests = selection.rules.iter().filter_map(|id| selection.graph[*id].backend());
+        self.check_backends(of_tests, |name| settings.backend(name).map(drop))?;
+        Ok(selection)
+    }
+
+    pub fn promises(
+        &self,
+        require: &Require,
+        lanes: &BTreeMap<String, Lane>,
+        drivers: &Drivers,
+    ) -> Result<Promises> {
+        for requirement in &require.required {
+            drivers.named(requirement.driver.as_str()).context("--require").blame(Code::Usage)?;
+        }
+        let mut promises = Promises {
+            required: require.required.clone(),
+            backends: self.backends.clone(),
+            ..Promises::default()
+        };
+        self.lane(lanes)?.iter().for_each(|lane| promises.extend(&lane.promises));
+        Ok(promises)
+    }
+
+    pub fn has_filters(&self) -> bool {
+        self.tags.is_some() || self.sizes.is_some() || self.lane.is_some() || !self.backends.is_empty()
+    }
+
+    /// The flags again, without the patterns.
+    pub fn flags(&self) -> Vec<String> {
+        let flags =
+            [("test_tag_filters", &self.tags), ("test_size_filters", &self.sizes), ("lane", &self.lane)];
+        let given =
+            flags.into_iter().filter_map(|(flag, value)| Some(format!("--{flag}={}", value.as_ref()?)));
+        given.chain(self.backends.iter().map(|name| format!("--backend={name}"))).collect()
+    }
+}
+
+impl Require {
+    pub fn flags(&self) -> Vec<String> {
+        self.required.iter().map(|requirement| format!("--require={requirement}")).collect()
+    }
+}
+
+impl Devices {
+    pub fn path(&self) -> Option<&Path> {
+        self.file.as_deref().filter(|path| !path.as_os_str().is_empty())
+    }
+
+    pub fn prober(&self, root: &Path, drivers: &Drivers) -> Result<Prober> {
+        let deadline = match std::env::var("RULEGEN_PROBE_TIMEOUT").ok().filter(|text| !text.is_empty()) {
+            None => PROBE_TIMEOUT,
+            Some(text) => match text.parse().ok().filter(|seconds| (0.001..1e6).contains(seconds)) {
+                Some(seconds) => Duration::from_secs_f64(seconds),
+                None => {
+                    return fail(
+                        Code::Usage,
+                        format!("RULEGEN_PROBE_TIMEOUT is {text:?}, not a number of seconds"),
+                    );
+                }
+            },
+        };
+        Ok(Prober {
+            root: root.to_owned(),
+            drivers: drivers.clone(),
+            inventory: self
+                .path()
+                .map(|path| probe::read_inventory(path, drivers))
+                .transpose()
+                .blame(Code::Usage)?,
+            limit: self.limit.and_then(|limit| limit.try_into().ok()),
+            deadline,
+            shared: None,
+        })
+    }
+}

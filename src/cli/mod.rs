@@ -1,0 +1,129 @@
+//! The command line: one file for each command.
+
+mod emit;
+mod exec;
+mod flags;
+mod init;
+mod list;
+mod probe;
+mod run;
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Context;
+use clap::{Parser, Subcommand};
+
+use crate::device::Driver;
+use crate::event::Code;
+
+/// Runs one test suite on every backend and device that a machine really has.
+#[derive(Parser)]
+#[command(version, args_override_self = true, max_term_width = 110)]
+struct Cli {
+    /// Change to this folder first
+    #[arg(short = 'C', value_name = "DIR", global = true)]
+    folder: Option<PathBuf>,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run tests on the devices that are here
+    Run(run::Args),
+    /// List the tests that `run` would select
+    List(list::Args),
+    /// Show the devices, and which driver tags can run
+    Probe(probe::Args),
+    /// Write the tests for ninja, CTest or Bazel, or as a plan
+    Emit(emit::Args),
+    /// Make a small workspace that runs
+    Init(init::Args),
+    /// Run one action; emitted files call this
+    Exec(exec::Args),
+    #[command(name = crate::exec::WORKER_COMMAND, hide = true)]
+    Worker,
+    #[command(name = crate::probe::CHILD_COMMAND, hide = true)]
+    AskDriver {
+        driver: String,
+        #[arg(long)]
+        check: Option<String>,
+    },
+}
+
+/// An error, and whose fault it is. Unless it says otherwise, that is the definitions'.
+struct Failure {
+    code: Code,
+    error: anyhow::Error,
+}
+
+type Result<T = Code> = std::result::Result<T, Failure>;
+
+impl<E: Into<anyhow::Error>> From<E> for Failure {
+    fn from(error: E) -> Failure {
+        Failure { code: Code::Definitions, error: error.into() }
+    }
+}
+
+trait Blame<T> {
+    fn blame(self, code: Code) -> Result<T>;
+}
+
+impl<T, E: Into<anyhow::Error>> Blame<T> for std::result::Result<T, E> {
+    fn blame(self, code: Code) -> Result<T> {
+        self.map_err(|error| Failure { code, error: error.into() })
+    }
+}
+
+fn fail<T>(code: Code, message: impl std::fmt::Display) -> Result<T> {
+    Err(Failure { code, error: anyhow::anyhow!("{message}") })
+}
+
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let thread = std::thread::Builder::new().stack_size(crate::load::STACK_SIZE);
+    let outcome = match cli.command {
+        // These evaluate no Starlark, and start often.
+        Command::Exec(_) | Command::Worker | Command::AskDriver { .. } => dispatch(cli),
+        _ => thread
+            .spawn(|| dispatch(cli))
+            .blame(Code::Machine)
+            .and_then(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))),
+    };
+    let code = outcome.unwrap_or_else(|Failure { code, error }| {
+        let _ = writeln!(io::stderr(), "{} {error:#}", console::style("error:").for_stderr().red().bold());
+        code
+    });
+    ExitCode::from(code as u8)
+}
+
+fn dispatch(cli: Cli) -> Result {
+    if let Some(folder) = &cli.folder {
+        let changed = std::env::set_current_dir(folder);
+        changed.with_context(|| format!("cannot change to {}", folder.display())).blame(Code::Usage)?;
+    }
+    match cli.command {
+        Command::Run(args) => run::run(args),
+        Command::List(args) => list::list(args),
+        Command::Probe(args) => probe::probe(args),
+        Command::Emit(args) => emit::emit(args),
+        Command::Init(args) => init::init(args),
+        Command::Exec(args) => exec::exec(args),
+        Command::Worker => crate::exec::serve().blame(Code::Machine).map(|()| Code::Success),
+        Command::AskDriver { driver, check } => {
+            let works = crate::probe::answer(&Driver::new(&driver), check.as_deref());
+            Ok(if works { Code::Success } else { Code::Machine })
+        }
+    }
+}
+
+/// Writes to standard output. A reader that has had enough is not a failure.
+fn print(write: impl FnOnce(&mut io::BufWriter<io::StdoutLock>) -> io::Result<()>) -> Result<()> {
+    let mut out = io::BufWriter::with_capacity(1 << 16, io::stdout().lock());
+    match write(&mut out).and_then(|()| out.flush()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        written => written.context("cannot write to standard output").blame(Code::Machine),
+    }
+}

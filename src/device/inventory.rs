@@ -1,0 +1,141 @@
+//! The devices of a machine, each once, however many drivers see it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Result, bail};
+use serde::{Deserialize, Serialize};
+
+use super::{ByteSize, Driver, arch};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Inventory {
+    pub devices: Vec<Device>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Device {
+    pub name: String,
+    /// What selects the device, for each driver that sees it.
+    pub drivers: BTreeMap<Driver, String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub model: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub vendor: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub arch: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub memory: Option<ByteSize>,
+    #[serde(default)]
+    pub categories: Vec<String>,
+    #[serde(default)]
+    pub software: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub driver_version: Option<String>,
+    /// 32 hexadecimal digits.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub uuid: Option<String>,
+    /// `domain:bus:device.function`
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pci: Option<String>,
+    /// Vulkan features and extensions, or whatever a declared driver reports.
+    #[serde(default)]
+    pub features: Vec<String>,
+}
+
+impl Device {
+    /// What tells this device from every other, through whichever driver it is seen.
+    ///
+    /// NVIDIA's UUIDs agree between drivers, and tell the MIG slices of one address apart.
+    /// AMD's UUIDs do not agree, so there the address comes first.
+    pub fn identity(&self) -> &str {
+        let (first, second) = match self.vendor.as_deref() {
+            Some("nvidia") => (&self.uuid, &self.pci),
+            _ => (&self.pci, &self.uuid),
+        };
+        first.as_ref().or(second.as_ref()).unwrap_or(&self.name)
+    }
+
+    /// The name, with a warning if it is no real GPU.
+    pub fn title(&self) -> String {
+        format!("{}{}", self.name, if self.software { " (software)" } else { "" })
+    }
+
+    /// Fills in the facts that follow from the others.
+    pub fn complete(&mut self) {
+        if self.uuid.is_none() {
+            self.uuid = self.drivers.get(&Driver::CUDA).cloned().filter(|id| id.len() > 32);
+        }
+        self.uuid = self.uuid.as_deref().map(uuid_digits);
+        self.pci = self.pci.as_deref().map(str::to_lowercase);
+        let implied = [(Driver::CUDA, "nvidia"), (Driver::HIP, "amd")]
+            .into_iter()
+            .find_map(|(driver, vendor)| self.drivers.contains_key(&driver).then_some(vendor));
+        self.vendor = self.vendor.as_deref().or(implied).map(str::to_lowercase);
+        if let Some(arch) = &mut self.arch {
+            // HIP appends target features: "gfx90a:sramecc+:xnack-".
+            arch.truncate(arch.find(':').unwrap_or(arch.len()));
+            if self.categories.is_empty() {
+                self.categories = arch::categories(arch, self.model.as_deref().unwrap_or_default());
+            }
+        }
+    }
+
+    /// Adds another driver's view of this device. What is already known stays.
+    pub fn absorb(&mut self, view: Device) {
+        for (driver, selector) in view.drivers {
+            self.drivers.entry(driver).or_insert(selector);
+        }
+        for (mine, theirs) in [
+            (&mut self.model, view.model),
+            (&mut self.vendor, view.vendor),
+            (&mut self.arch, view.arch),
+            (&mut self.driver_version, view.driver_version),
+            (&mut self.uuid, view.uuid),
+            (&mut self.pci, view.pci),
+        ] {
+            *mine = mine.take().or(theirs);
+        }
+        self.memory = self.memory.or(view.memory);
+        for (mine, theirs) in [(&mut self.features, view.features), (&mut self.categories, view.categories)] {
+            if mine.is_empty() {
+                *mine = theirs;
+            }
+        }
+    }
+}
+
+/// A UUID without its `GPU-` or `MIG-` and its dashes.
+pub fn uuid_digits(uuid: &str) -> String {
+    uuid.trim_start_matches("GPU-").trim_start_matches("MIG-").replace('-', "").to_lowercase()
+}
+
+impl Inventory {
+    /// Completes an inventory that someone wrote, and refuses one that could double-book a device.
+    pub fn checked(mut self, drivers: &[&str]) -> Result<Inventory> {
+        let mut seen = BTreeSet::new();
+        for device in &mut self.devices {
+            device.complete();
+            let name = &device.name;
+            if name.is_empty() || name.contains(|c: char| c == ',' || c.is_control()) {
+                bail!("the device name {name:?} is empty, or holds a comma or a control character");
+            }
+            let mut claims = vec![format!("the name \"{name}\"")];
+            claims.push(format!("the UUID or PCI address \"{}\"", device.identity()));
+            for (driver, selector) in &device.drivers {
+                // A name that is like no other is a driver of some other workspace.
+                let near = crate::suggest::hint(driver.as_str(), drivers);
+                if !drivers.contains(&driver.as_str()) && !near.is_empty() {
+                    bail!("device \"{name}\" has the unknown driver \"{driver}\"{near}");
+                }
+                if *driver != Driver::VULKAN && !selector.is_empty() {
+                    claims.push(format!("the {driver} id \"{selector}\""));
+                }
+            }
+            if let Some(claim) = claims.into_iter().find(|claim| !seen.insert(claim.clone())) {
+                bail!("two devices have {claim}");
+            }
+        }
+        Ok(self)
+    }
+}

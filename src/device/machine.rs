@@ -1,0 +1,125 @@
+//! What the drivers found, put together, and what can therefore run here.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Device, Driver, Masks, Needs};
+
+/// One driver's answer.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Finding {
+    Devices(Vec<Device>),
+    /// There is no such device here, which is nobody's fault.
+    Absent(String),
+    /// The driver is there and does not work, so nobody knows what devices there are.
+    Broken(String),
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Machine {
+    pub devices: Vec<Device>,
+    /// Why a driver offers no device, or fewer than it might.
+    notes: BTreeMap<Driver, String>,
+    broken: BTreeMap<Driver, String>,
+    limit: Option<usize>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Decision {
+    /// On any `count` of these devices.
+    Run(Vec<usize>),
+    Skip(String),
+    Broken(String),
+}
+
+impl Machine {
+    /// Merges the drivers' views. `obeyed` is as for [`Masks::apply`].
+    pub fn new(
+        findings: BTreeMap<Driver, Finding>,
+        masks: &Masks,
+        obeyed: &[Driver],
+        limit: Option<usize>,
+    ) -> Machine {
+        let mut machine = Machine { limit, ..Machine::default() };
+        for (driver, finding) in findings {
+            let mut notes = masks.describe(&driver);
+            match finding {
+                Finding::Devices(views) => views.into_iter().for_each(|view| machine.add(view)),
+                Finding::Absent(reason) => notes.insert(0, reason),
+                Finding::Broken(reason) => {
+                    machine.broken.insert(driver.clone(), reason);
+                }
+            }
+            machine.notes.insert(driver, notes.join("; "));
+        }
+        masks.apply(&mut machine.devices, obeyed);
+        let has_vulkan = |device: &Device| device.drivers.contains_key(&Driver::VULKAN);
+        if machine.devices.iter().any(|device| has_vulkan(device) && !device.software) {
+            machine.devices.retain(|device| !(has_vulkan(device) && device.software));
+        }
+        machine
+    }
+
+    fn add(&mut self, mut view: Device) {
+        view.complete();
+        if let Some(same) = self.devices.iter_mut().find(|d| d.identity() == view.identity()) {
+            return same.absorb(view);
+        }
+        if self.devices.iter().any(|device| device.name == view.name) {
+            view.name = format!("{}-{}", view.name, view.identity());
+        }
+        self.devices.push(view);
+    }
+
+    pub fn decide(&self, needs: &Needs) -> Decision {
+        if needs.count == 0 {
+            return Decision::Run(Vec::new());
+        }
+        let seen: Vec<usize> = (0..self.devices.len()).filter(|at| needs.sees(&self.devices[*at])).collect();
+        let allowed = &seen[..seen.len().min(self.limit.unwrap_or(usize::MAX))];
+        let unmet = |at: &usize| needs.unmet(&self.devices[*at]);
+        let fitting: Vec<usize> = allowed.iter().copied().filter(|at| unmet(at).is_none()).collect();
+        if fitting.len() >= needs.count {
+            return Decision::Run(fitting);
+        }
+        let drivers = needs.usable_drivers();
+        let asked = needs.drivers_to_probe();
+        if let Some((driver, reason)) = asked.iter().find_map(|d| self.broken.get_key_value(d)) {
+            return Decision::Broken(format!("the {driver} driver is broken: {reason}"));
+        }
+        let mut details: Vec<String> = allowed.iter().find_map(unmet).into_iter().collect();
+        if needs.count == 1
+            && let Some(reason) = details.pop()
+        {
+            return Decision::Skip(reason);
+        }
+        if allowed.len() < seen.len() {
+            details.push(format!("the device limit is {}", allowed.len()));
+        }
+        if !needs.drivers.is_empty() {
+            details.extend(drivers.iter().filter_map(|driver| self.notes.get(driver)).cloned());
+        }
+        details.retain(|detail| !detail.is_empty());
+        let details = match details.as_slice() {
+            [] => String::new(),
+            _ => format!(" ({})", details.join("; ")),
+        };
+        Decision::Skip(format!("needs {}, found {}{details}", needs.wording(), fitting.len()))
+    }
+}
+
+impl Decision {
+    /// "runnable", "absent" or "broken", and why.
+    pub fn explain(&self, machine: &Machine) -> (&'static str, String) {
+        match self {
+            Decision::Run(devices) => {
+                let names: Vec<String> = devices.iter().map(|at| machine.devices[*at].title()).collect();
+                ("runnable", format!("on {}", names.join(", ")))
+            }
+            Decision::Skip(reason) => ("absent", reason.clone()),
+            Decision::Broken(reason) => ("broken", reason.clone()),
+        }
+    }
+}

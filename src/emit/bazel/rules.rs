@@ -1,0 +1,187 @@
+//! Says in Bazel's terms what one target is.
+//!
+//! Bazel has no skip, hides the device masks and caches passes. So only a CPU test that uses
+//! nothing of rulegen's stays plain, and any other is wrapped in a call to `rulegen exec`.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::syntax::{Expression, Rule};
+use super::{WRAPPER, WRAPPER_FOLDER};
+use crate::device::CALLER_MASKS;
+use crate::graph::{Attr, Graph, Kind, Target, TargetId, Value};
+use crate::label::{self, Label};
+use crate::load::Layout;
+use crate::plan::{BazelTest, ProgramKind, Test, VERSION, pytest_files, uses_own_variables};
+use crate::spec::{Conduct, Drivers};
+use crate::{file, judge};
+
+/// What `rulegen exec` needs of the caller's environment, beside the device masks.
+const INHERITED: [&str; 14] = [
+    "LD_LIBRARY_PATH",
+    "PATH",
+    "PYTHONPATH",
+    "ROCM_PATH",
+    "RULEGEN",
+    "RULEGEN_DEVICES_FILE",
+    "RULEGEN_DEVICE_LIMIT",
+    "RULEGEN_LEASE_DIR",
+    "RULEGEN_PROBE_TIMEOUT",
+    "RULEGEN_PYTHON",
+    "USER",
+    "VIRTUAL_ENV",
+    "VK_DRIVER_FILES",
+    "VK_ICD_FILENAMES",
+];
+
+type Attributes = BTreeMap<&'static str, Expression>;
+
+pub struct Translator<'a> {
+    pub graph: &'a Graph,
+    pub layout: &'a Layout,
+    pub drivers: &'a Drivers,
+    pub tests: FxHashMap<&'a Label, &'a Test>,
+    pub kept: FxHashSet<TargetId>,
+}
+
+impl Translator<'_> {
+    pub fn rule(&self, id: TargetId) -> Result<Option<Rule>> {
+        let target = &self.graph[id];
+        let mut attributes = as_written(target);
+        let test = self.tests.get(&target.label);
+        if target.kind == Kind::TestSuite {
+            let tests = self.graph.tests_of(id).into_iter().filter(|test| self.kept.contains(test));
+            let tests = Expression::labels(tests.map(|test| &self.graph[test].label), target);
+            // An empty list would mean every test of the package.
+            if tests.is_empty() {
+                return Ok(None);
+            }
+            attributes.insert("tests", tests);
+            attributes.insert("tags", Expression::strings(target.is_manual().then_some("manual")));
+        } else if let Some(test) = test.filter(|test| !self.is_plain(target, test)) {
+            return self.wrapped(target, test, attributes).map(Some);
+        } else if let Some(test) = test {
+            let pinning = test.needs.iter().flat_map(|needs| self.drivers.pinning().env(needs, &[]));
+            let backend = test.backend.iter().map(|name| ("RULEGEN_BACKEND".to_owned(), name.to_string()));
+            attributes.entry("env").or_default().extend_dict(pinning.chain(backend).map(literal));
+        }
+        // A script imports from its own folder when Python starts it, but not when Bazel does.
+        let has_modules = target.labels(Attr::Srcs).len() + target.labels(Attr::Deps).len() > 1;
+        if target.kind.is_python() && target.kind.is_program() && has_modules {
+            let main =
+                target.labels(Attr::Main).first().filter(|main| main.package() == target.label.package());
+            let folder = label::parent(main.unwrap_or(&target.label).name());
+            attributes.entry("imports").or_default().extend_list([if folder.is_empty() {
+                "."
+            } else {
+                folder
+            }]);
+        }
+        Ok(Some(Rule::new(target, target.kind, attributes)))
+    }
+
+    fn is_plain(&self, target: &Target, test: &Test) -> bool {
+        let source = self.layout.root.join(&test.program.path);
+        let bazel_starts_it = || match test.program.kind {
+            ProgramKind::Python => target.kind == Kind::PyTest && !judge::only_defines_tests(&source),
+            ProgramKind::Executable => {
+                let is_file = |label| self.graph.actual(label).kind == Kind::SourceFile;
+                target.labels(Attr::Srcs).iter().all(is_file) && file::is_executable(&source)
+            }
+            ProgramKind::Pytest => false,
+        };
+        test.needs.as_ref().is_none_or(|needs| needs.count == 0)
+            && target.exact_timeout_s().is_none()
+            && Conduct::of(&test.tags).is_ok_and(|conduct| conduct.groups.is_empty())
+            && !uses_own_variables(target)
+            && bazel_starts_it()
+    }
+
+    fn wrapped(&self, target: &Target, test: &Test, mut attributes: Attributes) -> Result<Rule> {
+        let kept = [
+            "args",
+            "env",
+            "env_inherit",
+            "flaky",
+            "local",
+            "shard_count",
+            "size",
+            "tags",
+            "testonly",
+            "visibility",
+        ];
+        attributes.retain(|name, _| kept.contains(name));
+        let mut handed = Test { flaky: false, shards: None, ..test.clone() };
+        if uses_own_variables(target) {
+            attributes.retain(|name, _| !["args", "env"].contains(name));
+        } else {
+            (handed.args, handed.env) = Default::default();
+        }
+        let uses_devices = test.needs.as_ref().is_some_and(|needs| needs.count > 0);
+        let drivers = if test.needs.is_some() { self.drivers.clone() } else { Drivers::default() };
+        let mut paths = match test.program.kind {
+            ProgramKind::Pytest => pytest_files(self.layout, label::parent(&test.program.path)),
+            _ => Vec::new(),
+        };
+        let commands =
+            drivers.0.values().filter(|_| uses_devices).flat_map(|d| d.probe.iter().chain(&d.health));
+        let words = commands.map(|word| word.trim_start_matches("./"));
+        paths.extend(
+            words
+                .filter(|word| label::check_package(word).is_ok() && self.layout.is_file(word))
+                .map(str::to_owned),
+        );
+        let implicit_files: Vec<Label> =
+            paths.iter().map(|path| self.label_of(path)).collect::<Result<_>>()?;
+
+        let data = target.references().map(|(_, label)| label).chain(&implicit_files);
+        attributes.insert("data", Expression::labels(data, target));
+        attributes.insert("srcs", Expression::strings([format!("//{WRAPPER_FOLDER}:{WRAPPER}")]));
+        // rulegen keeps the test's time, which does not include waiting for a device.
+        attributes.insert("timeout", Expression::Text("eternal".into()));
+        // A sandbox has its own /tmp, and so could have leases that nobody else sees.
+        attributes.entry("tags").or_default().extend_list(["external", "no-sandbox"]);
+        let declared = drivers.0.values().filter_map(|driver| driver.select_env.as_deref());
+        attributes
+            .entry("env_inherit")
+            .or_default()
+            .extend_list(declared.chain(INHERITED).chain(CALLER_MASKS));
+        let handed = BazelTest { version: VERSION, label: target.label.clone(), test: handed, drivers };
+        let variable = (BazelTest::VARIABLE.to_owned(), serde_json::to_string(&handed)?);
+        attributes.entry("env").or_default().extend_dict([literal(variable)]);
+        Ok(Rule { wrapped: true, implicit_files, ..Rule::new(target, Kind::ShTest, attributes) })
+    }
+
+    /// A file outside every package belongs to the root package, which is emitted for it.
+    fn label_of(&self, path: &str) -> Result<Label> {
+        let package = self.layout.package_of(path).unwrap_or_default();
+        Label::new(package, path[package.len()..].trim_start_matches('/'))
+    }
+}
+
+/// Bazel expands the values of `env`.
+fn literal((name, value): (String, String)) -> (String, String) {
+    (name, value.replace('$', "$$"))
+}
+
+fn as_written(target: &Target) -> Attributes {
+    let expression = |attr: Attr, value: &Value| match value {
+        Value::Bool(truth) => Expression::Bare(if *truth { "True" } else { "False" }.into()),
+        Value::Int(number) => Expression::Bare(number.to_string()),
+        Value::Text(text) => Expression::Text(text.to_string()),
+        Value::Texts(texts) => Expression::strings(texts.iter().map(|text| &**text)),
+        Value::Dict(dict) => {
+            Expression::Dict(dict.iter().map(|(k, v)| (k.to_string(), v.to_string())).collect())
+        }
+        Value::Labels(labels) => match Expression::labels(labels.iter(), target) {
+            Expression::List(mut one) if matches!(attr, Attr::Main | Attr::Actual) => {
+                Expression::Text(one.remove(0))
+            }
+            list => list,
+        },
+    };
+    let attrs = target.attrs.iter().filter(|(attr, _)| attr.is_bazels());
+    attrs.map(|(attr, value)| (attr.name(), expression(*attr, value))).collect()
+}

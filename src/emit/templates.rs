@@ -1,0 +1,62 @@
+//! The built-in templates, and those that a workspace puts in their place.
+//!
+//! They are flat: lists are joined, and values escaped for their format, before they get here.
+
+use anyhow::{Context, Result};
+use handlebars::Handlebars;
+use serde::Serialize;
+
+use crate::load::Layout;
+
+const FOLDER: &str = "templates";
+
+macro_rules! built_in {
+    ($($name:literal),* $(,)?) => { [$(($name, include_str!(concat!("../../templates/", $name, ".hbs")))),*] };
+}
+
+const BUILT_IN: [(&str, &str); 12] = built_in![
+    "BUILD.bazel",
+    "CTestCustom.cmake",
+    "CTestTestfile.cmake",
+    "MODULE.bazel",
+    "WORKSPACE.bazel",
+    "bazel-exec.sh",
+    "bazel-rule",
+    "build.ninja",
+    "ctest-action",
+    "ninja-action",
+    "ninja-target",
+    "plan.json",
+];
+
+pub struct Templates(Handlebars<'static>);
+
+impl Templates {
+    pub fn of(layout: &Layout) -> Result<Templates> {
+        let mut registry = Handlebars::new();
+        registry.set_strict_mode(true);
+        registry.register_escape_fn(handlebars::no_escape);
+        if layout.root.join(FOLDER).is_dir() {
+            layout.consult(FOLDER);
+        }
+        for (name, text) in BUILT_IN {
+            let path = format!("{FOLDER}/{name}.hbs");
+            let text = if layout.is_file(&path) {
+                layout.read(&path)?.replace("\r\n", "\n")
+            } else {
+                text.to_owned()
+            };
+            registry.register_template_string(name, text).with_context(|| format!("in {path}"))?;
+        }
+        Ok(Templates(registry))
+    }
+
+    /// The result ends in a line break, whether or not the template's file does.
+    pub fn render(&self, name: &str, values: &impl Serialize) -> Result<String> {
+        let mut text = self.0.render(name, values).with_context(|| format!("in {FOLDER}/{name}.hbs"))?;
+        if !text.ends_with('\n') {
+            text.push('\n');
+        }
+        Ok(text)
+    }
+}

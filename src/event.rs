@@ -1,0 +1,196 @@
+//! What happens in a run, as values. Reports read nothing else.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::device::{Device, Driver};
+use crate::label::Label;
+use crate::plan::Action;
+use crate::process::Exit;
+use crate::spec::Status;
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Event<'a> {
+    Begun {
+        tests: usize,
+        jobs: usize,
+        devices: &'a [&'a Device],
+    },
+    /// An attempt, known by `ticket` until it ends.
+    Started {
+        ticket: usize,
+        label: &'a Label,
+        devices: &'a [String],
+    },
+    Ended {
+        ticket: usize,
+        label: &'a Label,
+        attempt: &'a Attempt,
+        retried: bool,
+    },
+    /// Another process has what the test needs.
+    Waiting {
+        label: &'a Label,
+        resource: &'a str,
+        holder: &'a str,
+    },
+    Retired(&'a Retirement),
+    Finished(&'a Outcome),
+}
+
+/// How an attempt ended, before anyone has judged it.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Ending {
+    /// An error means that rulegen could not start it, or lost part of what it did.
+    pub exit: Result<Exit, String>,
+    pub duration_s: f64,
+    pub log: Option<PathBuf>,
+    pub xml: Option<PathBuf>,
+    pub outputs: Option<PathBuf>,
+    pub lapse: Option<Lapse>,
+}
+
+/// A duty that an action did not do, whatever its exit code.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Lapse {
+    PrematureExit,
+    ShardingIgnored,
+    MissingOutput(String),
+}
+
+/// One start of one shard of one run of an action.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Attempt {
+    /// These three count from 1.
+    pub shard: u32,
+    pub run: u32,
+    pub attempt: u32,
+    pub status: Status,
+    pub reason: String,
+    pub duration_s: f64,
+    pub devices: Vec<String>,
+    /// An attempt that prints nothing has no log.
+    pub log: Option<PathBuf>,
+    pub outputs: Option<PathBuf>,
+    pub xml: Option<PathBuf>,
+}
+
+/// The result of a test, or of a genrule.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Outcome {
+    pub label: Label,
+    pub status: Status,
+    pub reason: String,
+    pub backend: Option<String>,
+    /// The drivers that the test was for, or that it got its devices through.
+    pub drivers: Vec<Driver>,
+    pub devices: Vec<String>,
+    /// Whether it ran on a software device.
+    pub software: bool,
+    pub duration_s: f64,
+    pub cached: bool,
+    /// The log of the attempt that decided the status.
+    pub log: Option<PathBuf>,
+    pub attempts: Vec<Attempt>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fault: Option<Fault>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub genrule: bool,
+}
+
+/// What is to blame for an `error`, when it is not the test.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Fault {
+    Machine,
+    Genrule,
+}
+
+/// A device that failed its health check, and gets no more tests.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Retirement {
+    pub device: String,
+    /// The test after which it was found sick.
+    pub after: Label,
+    pub reason: String,
+}
+
+/// The exit codes, which are Bazel's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Code {
+    Success = 0,
+    Definitions = 1,
+    Usage = 2,
+    TestsFailed = 3,
+    NothingRan = 4,
+    Interrupted = 8,
+    Machine = 36,
+    /// How one step tells CTest that its test was skipped.
+    Skipped = 77,
+}
+
+/// All that a run did.
+#[derive(Debug, Default)]
+pub struct Record {
+    /// Sorted by label.
+    pub outcomes: Vec<Outcome>,
+    pub retired: Vec<Retirement>,
+    pub interrupted: bool,
+}
+
+#[derive(Debug)]
+pub struct Verdict {
+    pub code: Code,
+    /// Why the run is not green, beyond its failed tests.
+    pub problems: Vec<String>,
+}
+
+impl Ending {
+    pub fn lost(reason: String) -> Ending {
+        Ending { exit: Err(reason), duration_s: 0.0, log: None, xml: None, outputs: None, lapse: None }
+    }
+}
+
+impl Outcome {
+    /// The outcome of an action that has had no attempt.
+    pub fn unattempted(action: &Action, status: Status, reason: String) -> Outcome {
+        let test = action.test();
+        let needs = test.and_then(|test| test.needs.as_deref());
+        Outcome {
+            label: action.label.clone(),
+            status,
+            reason,
+            backend: test.and_then(|test| test.backend.as_deref()).map(str::to_owned),
+            drivers: needs.into_iter().flat_map(|needs| needs.drivers.clone()).collect(),
+            devices: Vec::new(),
+            software: false,
+            duration_s: 0.0,
+            cached: false,
+            log: None,
+            attempts: Vec::new(),
+            fault: None,
+            genrule: test.is_none(),
+        }
+    }
+
+    /// The outcome of an action whose input was to come from the genrule that ended so.
+    pub fn blocked(action: &Action, genrule: &Outcome) -> Outcome {
+        if genrule.status == Status::Cancelled {
+            return Outcome::unattempted(action, Status::Cancelled, genrule.reason.clone());
+        }
+        let reason = match genrule.fault {
+            Some(Fault::Genrule) => genrule.reason.clone(),
+            _ => format!("the genrule {} failed: {}", genrule.label, genrule.reason),
+        };
+        let (fault, log) = (Some(Fault::Genrule), genrule.log.clone());
+        Outcome { fault, log, ..Outcome::unattempted(action, Status::Error, reason) }
+    }
+}
+
+impl Record {
+    pub fn tests(&self) -> impl Iterator<Item = &Outcome> + Clone {
+        self.outcomes.iter().filter(|outcome| !outcome.genrule)
+    }
+}

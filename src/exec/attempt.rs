@@ -1,0 +1,269 @@
+//! One attempt, in a worker: lay out its files, run it, and keep what it left.
+
+use std::cell::OnceCell;
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::fd::BorrowedFd;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::rc::Rc;
+use std::time::Instant;
+
+use anyhow::{Context, Result};
+use rustc_hash::FxHashMap;
+
+use super::command::{Commands, Places};
+use super::folder::Folder;
+use super::python::PYTEST_PLUGIN;
+use super::tree::{Content, Files, Tree, files_at};
+use super::{ActionErrand, Errand, Job, Setup};
+use crate::event::{Ending, Lapse};
+use crate::plan::{BIN_DIR, Genrule, Input, ProgramKind, SetId, Test, Work};
+use crate::process::{self, Exit, Supervisor};
+use crate::{file, label, lease};
+
+/// A worker's folders, and what it has learnt of the plan.
+pub struct Bench {
+    commands: Commands,
+    supervisor: Supervisor,
+    scratch: PathBuf,
+    tree: Tree,
+    tmp: Folder,
+    outputs: Folder,
+    /// Holds the files by which a test tells how it went.
+    notes: Folder,
+    sets: FxHashMap<SetId, (Vec<Input>, Option<Files>)>,
+    spent: bool,
+}
+
+/// What an attempt needs besides its errand.
+struct Call<'a> {
+    job: &'a Job,
+    control: BorrowedFd<'a>,
+}
+
+impl Bench {
+    pub fn new(setup: Setup) -> Result<Bench> {
+        let scratch = setup.scratch.join(format!("w{}", std::process::id()));
+        let [tmp, outputs, notes] = ["tmp", "outputs", "notes"].map(|name| Folder::at(scratch.join(name)));
+        let given = |name: &str, own: PathBuf| {
+            std::env::var_os(name).filter(|_| setup.under_bazel).map_or(own, PathBuf::from)
+        };
+        let runfiles = scratch.join("runfiles");
+        let places = Places {
+            home: if setup.under_bazel { setup.root.clone() } else { runfiles.join(&setup.workspace) },
+            runfiles: runfiles.clone(),
+            tmp: tmp.path.clone(),
+            outputs: given("TEST_UNDECLARED_OUTPUTS_DIR", outputs.path.clone()),
+            xml: given("XML_OUTPUT_FILE", notes.path.join("test.xml")),
+            premature_exit: given("TEST_PREMATURE_EXIT_FILE", notes.path.join("premature-exit")),
+            shard_status: notes.path.join("shard-status"),
+        };
+        Ok(Bench {
+            tree: Tree::new(runfiles, &setup.workspace),
+            commands: Commands { setup, places, plugin: scratch.join("plugin"), python: OnceCell::new() },
+            supervisor: Supervisor::new()?,
+            scratch,
+            tmp,
+            outputs,
+            notes,
+            sets: FxHashMap::default(),
+            spent: false,
+        })
+    }
+
+    /// Whether this worker can do no more: it was told to stop, or is stuck with a process.
+    pub fn is_spent(&self) -> bool {
+        self.spent
+    }
+
+    pub fn attempt(&mut self, mut job: Job, control: BorrowedFd) -> Ending {
+        if let Errand::Action(errand) = &mut job.errand {
+            self.sets.extend(errand.sets.drain(..).map(|(id, inputs)| (id, (inputs, None))));
+            errand.variables.outputs = self.commands.places.outputs.to_string_lossy().into_owned();
+        }
+        let call = Call { job: &job, control };
+        let ending = match &job.errand {
+            Errand::Command(argv) => {
+                let mut command = Command::new(&argv[0]);
+                command.args(&argv[1..]).current_dir(&self.commands.setup.root);
+                self.run(command, &call).with_context(|| format!("cannot start {}", argv[0]))
+            }
+            Errand::Action(errand) => self.prepare(errand).and_then(|()| match &errand.action.work {
+                Work::Test(test) => self.test(errand, test, &call),
+                Work::Genrule(genrule) => self.genrule(errand, genrule, &call),
+            }),
+        };
+        ending.unwrap_or_else(|error| Ending::lost(format!("{error:#}")))
+    }
+
+    fn prepare(&mut self, errand: &ActionErrand) -> Result<()> {
+        if self.commands.setup.under_bazel {
+            return Ok(());
+        }
+        for folder in [&self.tmp, &self.outputs, &self.notes] {
+            folder.renew().with_context(|| format!("cannot prepare {}", folder.path.display()))?;
+        }
+        let sets = errand.action.inputs.iter().map(|id| Ok((*id, self.files(*id)?)));
+        let sets: Vec<(SetId, Files)> = sets.collect::<Result<_>>()?;
+        self.tree.show(&sets)
+    }
+
+    fn files(&mut self, set: SetId) -> Result<Files> {
+        let (inputs, known) = self.sets.get_mut(&set).context("a file set was not sent")?;
+        if let Some(files) = known {
+            return Ok(files.clone());
+        }
+        let Setup { root, generated, workspace, .. } = &self.commands.setup;
+        let mut files = Vec::new();
+        for input in inputs.iter() {
+            let found = match input {
+                Input::Source(path) => files_at(path, root.join(path))?,
+                Input::Generated(path) => files_at(path, generated.join(path))?,
+                Input::Launcher { path, program } => {
+                    let made = inputs.contains(&Input::Generated(program.path.clone()));
+                    let origin = if made { generated } else { root }.join(&program.path);
+                    let script = self.commands.launcher(program, &origin)?;
+                    files.push((label::join(workspace, path), Rc::new(Content::Script(script))));
+                    continue;
+                }
+            };
+            let link =
+                |(path, origin): (String, _)| (label::join(workspace, &path), Rc::new(Content::Link(origin)));
+            files.extend(found.into_iter().map(link));
+        }
+        Ok(known.insert(files.into()).clone())
+    }
+
+    fn test(&mut self, errand: &ActionErrand, test: &Test, call: &Call) -> Result<Ending> {
+        if test.program.kind == ProgramKind::Pytest {
+            let (name, text) = PYTEST_PLUGIN;
+            let plugin = self.commands.plugin.join(name);
+            if !plugin.exists() {
+                file::replace(&plugin, text.as_bytes())?;
+            }
+        }
+        let mut ending = match self.run(self.commands.test(errand, test, false)?, call) {
+            // A script with no "#!" line, or one that names a program that is not there.
+            Err(error) if error.is::<io::Error>() && test.program.kind == ProgramKind::Executable => {
+                let command = self.commands.test(errand, test, true)?;
+                let interpreter = command.get_program().to_owned();
+                self.run(command, call).with_context(|| format!("{interpreter:?}"))
+            }
+            ending => ending,
+        }
+        .with_context(|| format!("cannot start {}", test.program.path))?;
+        let places = &self.commands.places;
+        let noted = self.commands.setup.under_bazel || !self.notes.is_intact();
+        if noted && places.premature_exit.exists() {
+            ending.lapse = Some(Lapse::PrematureExit);
+        } else if errand.shard.is_some() && !places.shard_status.exists() {
+            ending.lapse = Some(Lapse::ShardingIgnored);
+        }
+        let xml = Some(&places.xml).filter(|xml| noted && xml.is_file());
+        if self.commands.setup.under_bazel {
+            ending.xml = xml.cloned();
+            return Ok(ending);
+        }
+        let stem = &call.job.stem;
+        ending.xml = xml.map(|xml| keep(xml, stem.with_added_extension("xml"))).transpose()?;
+        let has_outputs = || fs::read_dir(&places.outputs).is_ok_and(|mut names| names.next().is_some());
+        if !self.outputs.is_intact() && has_outputs() {
+            ending.outputs = Some(keep(&places.outputs, stem.with_added_extension("outputs"))?);
+        }
+        Ok(ending)
+    }
+
+    /// Outputs are moved to their place only after a success, so none is ever half written.
+    fn genrule(&mut self, errand: &ActionErrand, genrule: &Genrule, call: &Call) -> Result<Ending> {
+        let generated = self.commands.setup.generated.clone();
+        let bin = self.commands.places.home.join(BIN_DIR);
+        let make_room = |path: &str| fs::create_dir_all(bin.join(label::parent(path)));
+        for out in &genrule.outs {
+            file::remove(&generated.join(out))?;
+            make_room(out)?;
+        }
+        for input in errand.action.inputs.iter().flat_map(|set| &self.sets[set].0) {
+            if let Input::Generated(path) = input
+                && !bin.join(path).exists()
+            {
+                make_room(path)?;
+                std::os::unix::fs::symlink(generated.join(path), bin.join(path))?;
+            }
+        }
+        let script = self.notes.path.join("genrule.sh");
+        fs::write(&script, &genrule.script)?;
+        let mut ending = self.run(self.commands.genrule(&script), call).context("cannot start bash")?;
+        ending.lapse =
+            genrule.outs.iter().find(|out| !bin.join(out).exists()).cloned().map(Lapse::MissingOutput);
+        if ending.exit == Ok(Exit::Code(0)) && ending.lapse.is_none() {
+            // A link, such as `ln -s` or `cp -a` of an input makes, may lead through the tree.
+            for made in genrule
+                .outs
+                .iter()
+                .map(|out| bin.join(out))
+                .filter(|made| made.is_symlink() && made.is_file())
+            {
+                let origin = made.canonicalize()?;
+                fs::remove_file(&made)?;
+                fs::copy(origin, made)?;
+            }
+            for out in &genrule.outs {
+                keep(&bin.join(out), generated.join(out))?;
+            }
+        }
+        Ok(ending)
+    }
+
+    /// An `io::Error` means that the command did not start.
+    fn run(&mut self, mut command: Command, Call { job, control }: &Call) -> Result<Ending> {
+        command.envs(&job.pinning);
+        // The test inherits these, so its devices stay taken while any part of it lives.
+        let occupied = job.leases.iter().map(|key| lease::occupy(key).map_err(|e| anyhow::anyhow!("{e:#}")));
+        let occupied: Vec<File> = occupied.collect::<Result<_>>()?;
+        if !occupied.is_empty() {
+            process::die_with_parent(&mut command);
+        }
+        let start = Instant::now();
+        let running = self.supervisor.start(command)?;
+        let path = job.stem.with_added_extension("log");
+        let stream = self.commands.setup.stream && matches!(job.errand, Errand::Action(_));
+        // Most passing tests print nothing, so the log is made at its first byte.
+        let mut log: Option<io::Result<File>> = None;
+        let exit = self.supervisor.finish(running, job.timeout, *control, &mut |bytes| {
+            let file = log.get_or_insert_with(|| make_parent(&path).and_then(|()| File::create(&path)));
+            if let Ok(open) = file
+                && let Err(error) = open.write_all(bytes)
+            {
+                *file = Err(error);
+            }
+            if stream {
+                let _ = io::stdout().write_all(bytes).and_then(|()| io::stdout().flush());
+            }
+        });
+        self.spent = matches!(exit, Exit::Cancelled | Exit::Unkillable);
+        let exit = match &log {
+            Some(Err(error)) => Err(format!("cannot write its log {}: {error}", path.display())),
+            _ => Ok(exit),
+        };
+        let duration_s = start.elapsed().as_secs_f64();
+        Ok(Ending { exit, duration_s, log: log.map(|_| path), xml: None, outputs: None, lapse: None })
+    }
+}
+
+impl Drop for Bench {
+    fn drop(&mut self) {
+        let _ = file::remove(&self.scratch);
+    }
+}
+
+fn make_parent(path: &Path) -> io::Result<()> {
+    path.parent().map_or(Ok(()), fs::create_dir_all)
+}
+
+fn keep(made: &Path, place: PathBuf) -> Result<PathBuf> {
+    let moved =
+        make_parent(&place).and_then(|()| file::remove(&place)).and_then(|()| fs::rename(made, &place));
+    moved.with_context(|| format!("cannot keep {}", place.display()))?;
+    Ok(place)
+}

@@ -1,0 +1,178 @@
+//! Builds the command line and the environment of a program or a test.
+
+use std::cell::OnceCell;
+use std::ffi::OsString;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, anyhow, bail};
+
+use super::{ActionErrand, Setup, python};
+use crate::file;
+use crate::plan::{BazelTest, Program, ProgramKind, Test};
+use crate::spec::words;
+
+/// Inherited from a run around this one, these would make a test leave out cases.
+const NOT_INHERITED: [&str; 11] = [
+    "GTEST_SHARD_INDEX",
+    "GTEST_SHARD_STATUS_FILE",
+    "GTEST_TOTAL_SHARDS",
+    "RUNFILES_MANIFEST_FILE",
+    "RUNFILES_MANIFEST_ONLY",
+    "TESTBRIDGE_TEST_ONLY",
+    "TEST_RANDOM_SEED",
+    "TEST_RUN_NUMBER",
+    "TEST_SHARD_INDEX",
+    "TEST_SHARD_STATUS_FILE",
+    "TEST_TOTAL_SHARDS",
+];
+
+/// The places that Bazel's test variables name.
+pub struct Places {
+    pub runfiles: PathBuf,
+    /// The working folder.
+    pub home: PathBuf,
+    pub tmp: PathBuf,
+    pub outputs: PathBuf,
+    pub xml: PathBuf,
+    pub premature_exit: PathBuf,
+    pub shard_status: PathBuf,
+}
+
+pub struct Commands {
+    pub setup: Setup,
+    pub places: Places,
+    /// The folder that holds the pytest plugin.
+    pub plugin: PathBuf,
+    pub python: OnceCell<Result<PathBuf, String>>,
+}
+
+impl Commands {
+    /// With `by_interpreter`, a script is not left to the kernel to start.
+    fn argv(&self, program: &Program, by_interpreter: bool) -> Result<Vec<OsString>> {
+        let path = self.places.home.join(&program.path);
+        let python = || {
+            let found = self.python.get_or_init(|| python::interpreter().map_err(|e| format!("{e:#}")));
+            found.clone().map(OsString::from).map_err(|reason| anyhow!(reason))
+        };
+        Ok(match program.kind {
+            ProgramKind::Python => vec![python()?, path.into()],
+            ProgramKind::Pytest => vec![python()?, "-m".into(), "rulegen_pytest".into(), path.into()],
+            ProgramKind::Executable if by_interpreter || !file::is_executable(&path) => {
+                let interpreter =
+                    interpreter_of(&path).with_context(|| format!("cannot start {}", program.path))?;
+                interpreter.into_iter().chain([path.into()]).collect()
+            }
+            ProgramKind::Executable => vec![path.into()],
+        })
+    }
+
+    fn python_env(
+        &self,
+        program: &Program,
+        inherited: Option<OsString>,
+    ) -> Result<Vec<(&'static str, OsString)>> {
+        match program.kind {
+            ProgramKind::Executable => Ok(Vec::new()),
+            _ => python::env(program, &self.places.home, &self.plugin, inherited),
+        }
+    }
+
+    /// A script that starts `program` from any folder.
+    pub fn launcher(&self, program: &Program, origin: &Path) -> Result<String> {
+        let text = |word: &OsString| word.to_string_lossy().into_owned();
+        let mut script = "#!/bin/sh\n".to_owned();
+        for (name, value) in self.python_env(program, std::env::var_os("PYTHONPATH"))? {
+            script += &format!("export {name}={}\n", words::quote(&text(&value)));
+        }
+        // The program's link is not in the tree yet, so its origin says how it starts.
+        let argv = match program.kind {
+            ProgramKind::Executable => {
+                let interpreter =
+                    if file::is_executable(origin) { Vec::new() } else { interpreter_of(origin)? };
+                interpreter.into_iter().chain([self.places.home.join(&program.path).into()]).collect()
+            }
+            _ => self.argv(program, false)?,
+        };
+        Ok(format!("{script}exec {} \"$@\"\n", words::join(argv.iter().map(text))))
+    }
+
+    pub fn test(&self, errand: &ActionErrand, test: &Test, by_interpreter: bool) -> Result<Command> {
+        let Commands { setup, places, .. } = self;
+        let mut argv = self.argv(&test.program, by_interpreter)?;
+        if let Some(prefix) = &setup.run_under {
+            argv.splice(..0, ["bash", "-c", &format!("{prefix} \"$@\""), "run_under"].map(OsString::from));
+        }
+        let mut command = Command::new(&argv[0]);
+        command.args(&argv[1..]).current_dir(&places.home);
+        command.args(test.args.iter().map(|arg| arg.fill(&errand.variables).into_owned()));
+        command.args(&setup.test_args);
+        if !setup.under_bazel {
+            self.set_bazel_variables(&mut command, errand, test);
+        }
+        for name in [BazelTest::VARIABLE, "RULEGEN_BACKEND", "RULEGEN_DEVICES", "RULEGEN_DEVICE_IDS"] {
+            command.env_remove(name);
+        }
+        command.envs(test.backend.as_deref().map(|backend| ("RULEGEN_BACKEND", backend)));
+        command.env("TEST_TIMEOUT", test.timeout_s.to_string());
+        command.envs(setup.test_env.iter().map(|(name, value)| (name, value)));
+        command.envs(test.env.iter().map(|(name, value)| (name, value.fill(&errand.variables).into_owned())));
+        let given = command.get_envs().find(|(name, _)| *name == "PYTHONPATH").and_then(|(_, value)| value);
+        let inherited = given.map(OsString::from).or_else(|| std::env::var_os("PYTHONPATH"));
+        command.envs(self.python_env(&test.program, inherited)?);
+        Ok(command)
+    }
+
+    fn set_bazel_variables(&self, command: &mut Command, errand: &ActionErrand, test: &Test) {
+        let Commands { setup, places, .. } = self;
+        for name in NOT_INHERITED {
+            command.env_remove(name);
+        }
+        command.envs([
+            ("PWD", &places.home),
+            ("RUNFILES_DIR", &places.runfiles),
+            ("TEST_SRCDIR", &places.runfiles),
+            ("TEST_TMPDIR", &places.tmp),
+            ("TEST_UNDECLARED_OUTPUTS_DIR", &places.outputs),
+            ("TEST_PREMATURE_EXIT_FILE", &places.premature_exit),
+            ("XML_OUTPUT_FILE", &places.xml),
+        ]);
+        command.envs([
+            ("BAZEL_TEST", "1"),
+            ("TEST_SIZE", test.size.name()),
+            ("TEST_TARGET", errand.action.label.as_str()),
+            ("TEST_WORKSPACE", &setup.workspace),
+        ]);
+        command.envs(setup.test_filter.as_ref().map(|filter| ("TESTBRIDGE_TEST_ONLY", filter)));
+        if let Some(run) = errand.run {
+            command.envs(["TEST_RUN_NUMBER", "TEST_RANDOM_SEED"].map(|name| (name, run.to_string())));
+        }
+        if let Some((shard, shards)) = errand.shard.zip(test.shards) {
+            for prefix in ["TEST", "GTEST"] {
+                command.env(format!("{prefix}_SHARD_INDEX"), shard.to_string());
+                command.env(format!("{prefix}_TOTAL_SHARDS"), shards.to_string());
+                command.env(format!("{prefix}_SHARD_STATUS_FILE"), &places.shard_status);
+            }
+        }
+    }
+
+    pub fn genrule(&self, script: &Path) -> Command {
+        let mut command = Command::new("bash");
+        command.args(["-e", "-u", "-o", "pipefail"]).arg(script).current_dir(&self.places.home);
+        command.env("PWD", &self.places.home).env("RUNFILES_DIR", &self.places.runfiles);
+        command
+    }
+}
+
+/// What a script's first line names, or else bash.
+fn interpreter_of(script: &Path) -> Result<Vec<OsString>> {
+    let mut start = Vec::new();
+    std::fs::File::open(script)?.take(256).read_to_end(&mut start)?;
+    if start.contains(&0) {
+        bail!("it is not marked as executable, or is a program for another kind of machine");
+    }
+    let start = String::from_utf8_lossy(&start);
+    let line = start.lines().next().and_then(|line| line.strip_prefix("#!")).unwrap_or("bash").trim();
+    Ok(line.splitn(2, [' ', '\t']).map(|word| word.trim().into()).collect())
+}

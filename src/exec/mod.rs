@@ -1,0 +1,74 @@
+//! Attempts one action at a time in a long-lived worker process.
+//!
+//! A process of its own for each job slot can adopt its test's orphans and know whose they are,
+//! and can still end them after the run itself has been killed.
+
+mod attempt;
+mod command;
+mod folder;
+mod python;
+mod tree;
+mod worker;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::plan::{Action, Input, SetId, Variables};
+
+pub use python::interpreter;
+pub use tree::files_at;
+pub use worker::{WORKER_COMMAND, Worker, serve};
+
+/// What is the same for every job of a run.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Setup {
+    pub root: PathBuf,
+    /// Where the outputs of genrules are kept.
+    pub generated: PathBuf,
+    /// Each worker makes its own folder in this one.
+    pub scratch: PathBuf,
+    pub workspace: String,
+    pub test_args: Vec<String>,
+    pub test_env: Vec<(String, String)>,
+    pub test_filter: Option<String>,
+    /// Shell text that goes before the test's command.
+    pub run_under: Option<String>,
+    /// Whether output also goes to standard output as it comes.
+    pub stream: bool,
+    /// Whether Bazel has laid out the test's files and set its variables.
+    pub under_bazel: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Job {
+    pub errand: Errand,
+    /// Pins the devices, and wins over every other variable.
+    pub pinning: BTreeMap<String, String>,
+    /// The resources that the run has leased for this job.
+    pub leases: Vec<String>,
+    pub timeout: Option<Duration>,
+    /// The log, and whatever else is kept, get this path with an ending.
+    pub stem: PathBuf,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Errand {
+    Action(Box<ActionErrand>),
+    /// A health check, which starts in the workspace root.
+    Command(Vec<String>),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ActionErrand {
+    pub action: Action,
+    /// The action's file sets that this worker has not seen.
+    pub sets: Vec<(SetId, Vec<Input>)>,
+    pub variables: Variables,
+    /// From 0, if the test has shards.
+    pub shard: Option<u32>,
+    /// From 1, if the test is run more than once.
+    pub run: Option<u32>,
+}

@@ -1,0 +1,48 @@
+//! The caller's Python, and how a program is started with it.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+
+use crate::label;
+use crate::plan::{Program, ProgramKind};
+
+pub const PYTEST_PLUGIN: (&str, &str) = ("rulegen_pytest.py", include_str!("rulegen_pytest.py"));
+
+/// Links are not resolved: a virtual environment is known by the path that starts it.
+pub fn interpreter() -> Result<PathBuf> {
+    let set = |name| std::env::var_os(name).filter(|value| !value.is_empty());
+    let activated = set("VIRTUAL_ENV").map(|venv| Path::new(&venv).join("bin/python"));
+    let found = match (set("RULEGEN_PYTHON"), activated.filter(|python| python.exists())) {
+        (Some(chosen), _) => {
+            which::which(&chosen).with_context(|| format!("RULEGEN_PYTHON is {chosen:?}"))?
+        }
+        (None, Some(python)) => python,
+        (None, None) => which::which("python3").ok().context("there is no python3 on PATH")?,
+    };
+    Ok(std::path::absolute(found)?)
+}
+
+/// The variables for `program`, whose files are in `home`. `inherited` is the module path so far.
+pub fn env(
+    program: &Program,
+    home: &Path,
+    plugin: &Path,
+    inherited: Option<OsString>,
+) -> Result<Vec<(&'static str, OsString)>> {
+    let pytest = program.kind == ProgramKind::Pytest;
+    // Python would add the script's real folder, where files lie that the test has not declared.
+    // pytest adds the right folder by itself.
+    let beside = (!pytest).then(|| label::parent(&program.path));
+    let folders = beside.into_iter().chain([""]).chain(program.imports.iter().map(String::as_str));
+    let mut path: Vec<PathBuf> = folders.map(|folder| home.join(folder).components().collect()).collect();
+    path.extend(pytest.then(|| plugin.to_owned()));
+    path.extend(inherited.iter().filter(|path| !path.is_empty()).flat_map(std::env::split_paths));
+    let path =
+        std::env::join_paths(path).context("Python cannot import from a folder with \":\" in its path")?;
+    let mut env =
+        vec![("PYTHONPATH", path), ("PYTHONSAFEPATH", "1".into()), ("PYTHONUNBUFFERED", "1".into())];
+    env.extend(pytest.then(|| ("RULEGEN_PARAMS", program.params.as_deref().unwrap_or("{}").into())));
+    Ok(env)
+}

@@ -1,0 +1,149 @@
+//! The targets of the packages that have been loaded, and which depends on which.
+//!
+//! The graph grows on demand: a package's targets are added together, and a target gets its edges
+//! only when something selected reaches it. So a fault in an unused target stops nothing.
+
+mod schema;
+mod select;
+mod target;
+
+use std::fmt;
+
+use petgraph::graph::{DiGraph, NodeIndex};
+use petgraph::visit::Dfs;
+use rustc_hash::FxHashMap;
+
+use crate::label::Label;
+
+pub use schema::{Attr, Kind, Type};
+pub use target::{Target, Texts, Value};
+
+pub type TargetId = NodeIndex;
+
+/// What one BUILD file declares.
+#[derive(Debug, Default)]
+pub struct Package {
+    pub name: String,
+    pub targets: Vec<Target>,
+    /// Each label's place in `targets`.
+    pub index: FxHashMap<Label, u32>,
+    pub default_visibility: Option<Texts>,
+}
+
+#[derive(Default)]
+pub struct Graph {
+    targets: DiGraph<Target, ()>,
+    packages: FxHashMap<String, Members>,
+}
+
+struct Members {
+    first: usize,
+    index: FxHashMap<Label, u32>,
+    default_visibility: Option<Texts>,
+}
+
+/// A fault in one target's definition. `load` can say where that is.
+#[derive(Debug)]
+pub struct TargetError {
+    pub label: Label,
+    pub message: String,
+}
+
+impl Graph {
+    pub fn add(&mut self, package: Package) {
+        let Package { name, targets, index, default_visibility } = package;
+        let first = self.targets.node_count();
+        self.packages.insert(name, Members { first, index, default_visibility });
+        for target in targets {
+            self.targets.add_node(target);
+        }
+    }
+
+    pub fn connect(&mut self, user: TargetId, used: TargetId) {
+        self.targets.add_edge(user, used, ());
+    }
+
+    pub fn len(&self) -> usize {
+        self.targets.node_count()
+    }
+
+    pub fn has_package(&self, package: &str) -> bool {
+        self.packages.contains_key(package)
+    }
+
+    pub fn default_visibility(&self, package: &str) -> Option<&Texts> {
+        self.packages.get(package)?.default_visibility.as_ref()
+    }
+
+    pub fn find(&self, label: &Label) -> Option<TargetId> {
+        let members = self.packages.get(label.package())?;
+        Some(NodeIndex::new(members.first + *members.index.get(label)? as usize))
+    }
+
+    /// The target behind a label that a linked target holds.
+    pub fn linked(&self, label: &Label) -> TargetId {
+        self.find(label).expect("linking has resolved this label")
+    }
+
+    /// The same, through any aliases.
+    pub fn actual(&self, label: &Label) -> &Target {
+        let mut target = &self[self.linked(label)];
+        while let [actual] = target.labels(Attr::Actual) {
+            target = &self[self.linked(actual)];
+        }
+        target
+    }
+
+    /// A package's targets, in the order of their declaration.
+    pub fn members(&self, package: &str) -> impl Iterator<Item = TargetId> + use<> {
+        let range = self.packages.get(package).map_or(0..0, |m| m.first..m.first + m.index.len());
+        range.map(NodeIndex::new)
+    }
+
+    pub fn ids(&self) -> impl Iterator<Item = TargetId> + use<> {
+        self.targets.node_indices()
+    }
+
+    pub fn dependencies(&self, id: TargetId) -> impl Iterator<Item = TargetId> {
+        self.targets.neighbors(id)
+    }
+
+    /// `roots` and everything that they depend on, sorted by label.
+    pub fn closure(&self, roots: &[TargetId]) -> Vec<TargetId> {
+        let mut walk = Dfs::empty(&self.targets);
+        walk.stack.extend(roots);
+        let mut found: Vec<TargetId> = std::iter::from_fn(|| walk.next(&self.targets)).collect();
+        self.sort(&mut found);
+        found
+    }
+
+    pub fn sort(&self, ids: &mut [TargetId]) {
+        use rayon::slice::ParallelSliceMut;
+        ids.par_sort_by_key(|id| &self[*id].label);
+    }
+
+    pub fn check_acyclic(&self) -> Result<(), TargetError> {
+        let Err(cycle) = petgraph::algo::toposort(&self.targets, None) else { return Ok(()) };
+        let start = cycle.node_id();
+        let way_back = |from| petgraph::algo::astar(&self.targets, from, |id| id == start, |_| 1, |_| 0);
+        let (_, path) = self.dependencies(start).find_map(way_back).unwrap_or_default();
+        let labels: Vec<&str> = [start].iter().chain(&path).map(|id| self[*id].label.as_str()).collect();
+        Err(self[start].error(format!("dependency cycle: {}", labels.join(" -> "))))
+    }
+}
+
+impl std::ops::Index<TargetId> for Graph {
+    type Output = Target;
+
+    fn index(&self, id: TargetId) -> &Target {
+        &self.targets[id]
+    }
+}
+
+impl fmt::Display for TargetError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.label, self.message)
+    }
+}
+
+impl std::error::Error for TargetError {}

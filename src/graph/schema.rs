@@ -1,0 +1,169 @@
+//! The kinds of target, and the attributes that each takes.
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Kind {
+    PyTest,
+    PyBinary,
+    PyLibrary,
+    ShTest,
+    ShBinary,
+    ShLibrary,
+    TestSuite,
+    Genrule,
+    Filegroup,
+    Alias,
+    SourceFile,
+    GeneratedFile,
+    /// A name that the package uses, and that is neither a target nor a file of the package.
+    Missing,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Type {
+    Bool,
+    Int,
+    Text,
+    /// Text, or a whole number that is kept as text.
+    TextOrInt,
+    Texts,
+    Dict,
+    Label,
+    Labels,
+    /// Labels that the rule declares, where the others refer.
+    Outputs,
+    /// Any plain value, kept as JSON.
+    Json,
+}
+
+macro_rules! attributes {
+    ($($attr:ident $name:literal $type:ident,)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+        pub enum Attr { $($attr,)* }
+
+        impl Attr {
+            pub fn named(name: &str) -> Option<Attr> {
+                match name { $($name => Some(Attr::$attr),)* _ => None }
+            }
+
+            pub fn name(self) -> &'static str {
+                match self { $(Attr::$attr => $name,)* }
+            }
+
+            pub fn takes(self) -> Type {
+                match self { $(Attr::$attr => Type::$type,)* }
+            }
+        }
+    };
+}
+
+attributes! {
+    Actual "actual" Label,
+    Args "args" Texts,
+    Backend "backend" Text,
+    Cmd "cmd" Text,
+    CmdBash "cmd_bash" Text,
+    Data "data" Labels,
+    Deprecation "deprecation" Text,
+    Deps "deps" Labels,
+    DeviceMemory "device_memory" TextOrInt,
+    DeviceOverrides "device_overrides" Json,
+    Devices "devices" Int,
+    Env "env" Dict,
+    EnvInherit "env_inherit" Texts,
+    Executable "executable" Bool,
+    Features "features" Texts,
+    Flaky "flaky" Bool,
+    Generator "generating rule" Label,
+    Imports "imports" Texts,
+    LegacyCreateInit "legacy_create_init" Bool,
+    Licenses "licenses" Texts,
+    Local "local" Bool,
+    Main "main" Label,
+    Message "message" Text,
+    OutputToBindir "output_to_bindir" Bool,
+    Outs "outs" Outputs,
+    Params "params" Json,
+    PythonVersion "python_version" Text,
+    Requires "requires" Json,
+    Runner "runner" Text,
+    ShardCount "shard_count" Int,
+    Size "size" Text,
+    Srcs "srcs" Labels,
+    SrcsVersion "srcs_version" Text,
+    Tags "tags" Texts,
+    Testonly "testonly" Bool,
+    Tests "tests" Labels,
+    Timeout "timeout" TextOrInt,
+    Tools "tools" Labels,
+    Visibility "visibility" Texts,
+}
+
+use Attr::*;
+
+const COMMON: &[Attr] = &[Tags, Visibility, Testonly, Deprecation, Features, Licenses];
+const LIBRARY: &[Attr] = &[Srcs, Deps, Data];
+const PROGRAM: &[Attr] = &[Args, Env];
+const TEST: &[Attr] = &[Size, Timeout, Flaky, ShardCount, Local, EnvInherit];
+const PYTHON: &[Attr] = &[Imports, SrcsVersion];
+const PYTHON_PROGRAM: &[Attr] = &[Main, PythonVersion, LegacyCreateInit];
+const BEYOND_BAZEL: &[Attr] = &[Backend, Params, Devices, DeviceMemory, Requires, DeviceOverrides];
+const GENRULE: &[Attr] = &[Srcs, Outs, Cmd, CmdBash, Tools, Executable, Message, Local, OutputToBindir];
+
+impl Attr {
+    /// Whether Bazel's own rule has this attribute.
+    pub fn is_bazels(self) -> bool {
+        self != Runner && !BEYOND_BAZEL.contains(&self)
+    }
+}
+
+impl Kind {
+    pub fn name(self) -> &'static str {
+        match self {
+            Kind::PyTest => "py_test",
+            Kind::PyBinary => "py_binary",
+            Kind::PyLibrary => "py_library",
+            Kind::ShTest => "sh_test",
+            Kind::ShBinary => "sh_binary",
+            Kind::ShLibrary => "sh_library",
+            Kind::TestSuite => "test_suite",
+            Kind::Genrule => "genrule",
+            Kind::Filegroup => "filegroup",
+            Kind::Alias => "alias",
+            Kind::SourceFile | Kind::Missing => "source file",
+            Kind::GeneratedFile => "generated file",
+        }
+    }
+
+    pub fn attributes(self) -> impl Iterator<Item = Attr> {
+        let groups: &[&[Attr]] = match self {
+            Kind::PyTest => &[LIBRARY, PROGRAM, PYTHON_PROGRAM, TEST, BEYOND_BAZEL, PYTHON, &[Runner]],
+            Kind::PyBinary => &[LIBRARY, PROGRAM, PYTHON, PYTHON_PROGRAM],
+            Kind::PyLibrary => &[LIBRARY, PYTHON],
+            Kind::ShTest => &[LIBRARY, PROGRAM, TEST, BEYOND_BAZEL],
+            Kind::ShBinary => &[LIBRARY, PROGRAM],
+            Kind::ShLibrary => &[LIBRARY],
+            Kind::TestSuite => &[&[Tests]],
+            Kind::Genrule => &[GENRULE],
+            Kind::Filegroup => &[&[Srcs, Data]],
+            Kind::Alias => &[&[Actual]],
+            Kind::SourceFile | Kind::GeneratedFile | Kind::Missing => &[],
+        };
+        [&COMMON].into_iter().chain(groups).flat_map(|group| *group).copied()
+    }
+
+    pub fn is_test(self) -> bool {
+        matches!(self, Kind::PyTest | Kind::ShTest)
+    }
+
+    pub fn is_program(self) -> bool {
+        self.is_test() || matches!(self, Kind::PyBinary | Kind::ShBinary)
+    }
+
+    pub fn is_python(self) -> bool {
+        matches!(self, Kind::PyTest | Kind::PyBinary | Kind::PyLibrary)
+    }
+
+    pub fn is_rule(self) -> bool {
+        !matches!(self, Kind::SourceFile | Kind::GeneratedFile | Kind::Missing)
+    }
+}

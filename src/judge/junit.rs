@@ -1,0 +1,80 @@
+//! Reads what a test's framework wrote to `XML_OUTPUT_FILE`.
+
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+use quick_xml::events::{BytesStart, Event};
+use quick_xml::{Reader, XmlVersion};
+
+use crate::spec::Status;
+
+#[derive(Default)]
+struct Cases {
+    all: usize,
+    skipped: usize,
+    first_failed: Option<String>,
+    first_excuse: Option<String>,
+}
+
+/// Why a test that exited with 0 has not passed, if the report says that it has not.
+pub fn objection(report: &Path) -> Option<(Status, String)> {
+    match count(report) {
+        Err(error) => Some((Status::Error, format!("its XML report is unreadable: {error:#}"))),
+        Ok(Cases { first_failed: Some(case), .. }) => {
+            Some((Status::Failed, format!("exited with 0, but its XML report says that {case} failed")))
+        }
+        Ok(Cases { all: 0, .. }) => Some((Status::Skipped, "its XML report has no test case".into())),
+        Ok(Cases { all, skipped, first_excuse, .. }) if skipped >= all => {
+            let excuse = first_excuse.map(|excuse| format!(": {excuse}")).unwrap_or_default();
+            Some((Status::Skipped, format!("every case skipped itself{excuse}")))
+        }
+        Ok(_) => None,
+    }
+}
+
+fn count(report: &Path) -> Result<Cases> {
+    let mut reader = Reader::from_file(report)?;
+    reader.config_mut().expand_empty_elements = true;
+    let (mut cases, mut buffer, mut depth) = (Cases::default(), Vec::new(), 0);
+    let (mut name, mut skipped) = ("a case".to_owned(), false);
+    loop {
+        match reader.read_event_into(&mut buffer)? {
+            Event::Start(element) => {
+                depth += 1;
+                match element.local_name().as_ref() {
+                    "testcase" => {
+                        name = attribute(&element, "name").unwrap_or_else(|| "a case".into());
+                        // gtest and absl mark a case that is disabled or skipped in attributes.
+                        let marks = ["status", "result"].map(|key| attribute(&element, key));
+                        let not_run = |mark: &String| matches!(&**mark, "notrun" | "skipped" | "suppressed");
+                        skipped = marks.iter().flatten().any(not_run);
+                    }
+                    "skipped" => {
+                        skipped = true;
+                        let excuse = attribute(&element, "message").filter(|text| !text.is_empty());
+                        cases.first_excuse = cases.first_excuse.or(excuse);
+                    }
+                    "failure" | "error" => drop(cases.first_failed.get_or_insert_with(|| name.clone())),
+                    _ => {}
+                }
+            }
+            Event::End(element) => {
+                depth -= 1;
+                if element.local_name().as_ref() == "testcase" {
+                    cases.all += 1;
+                    cases.skipped += usize::from(skipped);
+                }
+            }
+            Event::Eof => break,
+            _ => {}
+        }
+        buffer.clear();
+    }
+    ensure!(depth == 0, "it is cut short");
+    Ok(cases)
+}
+
+fn attribute(element: &BytesStart, key: &str) -> Option<String> {
+    let value = element.try_get_attribute(key).ok()??.normalized_value(XmlVersion::Implicit1_0).ok()?;
+    Some(value.split_whitespace().collect::<Vec<_>>().join(" ").chars().take(200).collect())
+}

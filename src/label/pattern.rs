@@ -1,0 +1,95 @@
+//! Target patterns, as typed on the command line.
+
+use anyhow::{Result, bail};
+
+use super::{Label, ancestors, check_package, join};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Pattern {
+    /// Whether it takes its targets away from what earlier patterns selected.
+    pub negative: bool,
+    pub scope: Scope,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Scope {
+    Target(Label),
+    /// `//package:all`. A target that is really called `all` takes its place.
+    Package(Label),
+    /// `//folder/...`
+    Below(String),
+}
+
+impl Pattern {
+    /// Reads a pattern typed in the workspace's folder `cwd`.
+    pub fn parse(text: &str, cwd: &str, is_package: impl Fn(&str) -> bool) -> Result<Pattern> {
+        let (negative, text) = text.strip_prefix('-').map_or((false, text), |rest| (true, rest));
+        let text = text.strip_prefix("@//").map_or(text, |_| &text[1..]);
+        if text.starts_with('@') {
+            bail!("\"{text}\" is in another repository; only this workspace's tests can be selected");
+        }
+        let (path, name) = text.split_once(':').map_or((text, None), |(p, n)| (p, Some(n)));
+        let absolute = path.strip_prefix("//");
+        let path = match absolute {
+            Some(path) => path.to_owned(),
+            None => join(cwd, path.strip_prefix("./").unwrap_or(path).trim_end_matches('/')),
+        };
+        let wildcard = matches!(name, Some("all" | "*" | "all-targets"));
+        let scope = if let Some(folder) = format!("/{path}").strip_suffix("/...") {
+            if name.is_some() && !wildcard {
+                bail!("invalid pattern \"{text}\": only \":all\" can follow \"...\"");
+            }
+            let folder = folder.strip_prefix('/').unwrap_or(folder);
+            check_package(folder)?;
+            Scope::Below(folder.to_owned())
+        } else {
+            check_package(&path)?;
+            match name {
+                Some(name) if wildcard => Scope::Package(Label::new(&path, name)?),
+                Some(name) => Scope::Target(Label::new(&path, name)?),
+                None => Scope::Target(label_at(&path, absolute.is_some(), is_package)?),
+            }
+        };
+        Ok(Pattern { negative, scope })
+    }
+}
+
+/// A relative path that is not a package names a target of the nearest package above it.
+fn label_at(path: &str, absolute: bool, is_package: impl Fn(&str) -> bool) -> Result<Label> {
+    if !absolute
+        && !is_package(path)
+        && let Some(package) = ancestors(path).find(|folder| is_package(folder))
+    {
+        return Label::new(package, path[package.len()..].trim_start_matches('/'));
+    }
+    Label::parse(&format!("//{path}"), "", "")
+}
+
+impl Scope {
+    /// Whether this is a wildcard over `package`.
+    pub fn spans(&self, package: &str) -> bool {
+        match self {
+            Scope::Target(_) => false,
+            Scope::Package(label) => label.package() == package,
+            Scope::Below(folder) => package == folder || ancestors(package).any(|above| above == folder),
+        }
+    }
+
+    /// The one target that this names, if there is a target of that name.
+    pub fn label(&self) -> Option<&Label> {
+        match self {
+            Scope::Target(label) | Scope::Package(label) => Some(label),
+            Scope::Below(_) => None,
+        }
+    }
+}
+
+impl std::fmt::Display for Pattern {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let sign = if self.negative { "-" } else { "" };
+        match &self.scope {
+            Scope::Target(label) | Scope::Package(label) => write!(f, "{sign}{label}"),
+            Scope::Below(folder) => write!(f, "{sign}//{}", join(folder, "...")),
+        }
+    }
+}

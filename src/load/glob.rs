@@ -1,0 +1,83 @@
+//! Bazel's `glob`.
+
+use anyhow::{Result, bail};
+
+use super::Layout;
+use crate::label;
+
+struct Glob<'a>(Vec<&'a str>);
+
+/// The sorted paths, relative to `package`, that match any of `include` and none of `exclude`.
+pub fn glob(
+    layout: &Layout,
+    package: &str,
+    include: &[&str],
+    exclude: &[&str],
+    with_folders: bool,
+) -> Result<Vec<String>> {
+    let include: Vec<Glob> = include.iter().copied().map(Glob::parse).collect::<Result<_>>()?;
+    let exclude: Vec<Glob> = exclude.iter().copied().map(Glob::parse).collect::<Result<_>>()?;
+    let prefix = if package.is_empty() { 0 } else { package.len() + 1 };
+    let mut found = Vec::new();
+    layout.walk(package, |path, is_folder| {
+        let relative = &path[prefix..];
+        let parts: Vec<&str> = relative.split('/').collect();
+        let any = |globs: &[Glob], below| globs.iter().any(|glob| matches(&glob.0, &parts, below));
+        let wanted = (with_folders || !is_folder) && any(&include, false) && !any(&exclude, false);
+        let enter = is_folder && any(&include, true);
+        if is_folder && (wanted || enter) && layout.build_file(path).is_some() {
+            // A subpackage, whose files become ours if its BUILD file goes.
+            layout.consult(path);
+            return false;
+        }
+        if wanted && !is_emitted_beside(layout, package, relative) {
+            found.push(relative.to_owned());
+        }
+        enter
+    })?;
+    found.sort();
+    Ok(found)
+}
+
+/// `emit --in-place` must not change what a glob finds.
+fn is_emitted_beside(layout: &Layout, package: &str, name: &str) -> bool {
+    name == "BUILD.bazel" && layout.is_file(&label::join(package, "BUILD.rulegen"))
+}
+
+impl<'a> Glob<'a> {
+    fn parse(pattern: &'a str) -> Result<Glob<'a>> {
+        let mut parts: Vec<&str> = pattern.split('/').collect();
+        let flaw = if parts.iter().any(|part| matches!(*part, "" | "." | "..")) {
+            "it must be relative to the package, with no empty, \".\" or \"..\" part"
+        } else if parts.iter().any(|part| part.contains("**") && *part != "**") {
+            "\"**\" must stand alone between slashes"
+        } else if pattern.contains('?') {
+            "\"*\" and \"**\" are the only wildcards"
+        } else {
+            parts.dedup_by(|a, b| *a == "**" && *b == "**");
+            return Ok(Glob(parts));
+        };
+        bail!("invalid glob pattern {pattern:?}: {flaw}")
+    }
+}
+
+/// With `below`, whether something in the folder `path` could match.
+fn matches(pattern: &[&str], path: &[&str], below: bool) -> bool {
+    match (pattern, path) {
+        ([], _) => path.is_empty() && !below,
+        (["**", ..], _) if below => true,
+        (["**", rest @ ..], _) => (0..=path.len()).any(|skip| matches(rest, &path[skip..], false)),
+        (_, []) => below,
+        ([part, rest @ ..], [name, tail @ ..]) => part_matches(part, name) && matches(rest, tail, below),
+    }
+}
+
+fn part_matches(part: &str, name: &str) -> bool {
+    if part != "*" && name.starts_with('.') && !part.starts_with('.') {
+        return false;
+    }
+    let Some((before, last)) = part.rsplit_once('*') else { return part == name };
+    let mut pieces = before.split('*');
+    let rest = name.strip_prefix(pieces.next().unwrap_or_default()).and_then(|n| n.strip_suffix(last));
+    rest.and_then(|rest| pieces.try_fold(rest, |rest, piece| Some(rest.split_once(piece)?.1))).is_some()
+}

@@ -1,0 +1,175 @@
+//! Where a workspace's root and its packages are.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+
+use anyhow::{Context, Result, bail};
+use walkdir::WalkDir;
+
+use crate::{file, label, suggest};
+
+pub const OUTPUT_FOLDER: &str = "rulegen-out";
+
+/// A file that marks its folder as rulegen's output, wherever `--out` put it.
+pub const OUTPUT_MARKER: &str = ".rulegen-out";
+
+const ROOT_FILES: [&str; 4] = ["WORKSPACE.rulegen", "WORKSPACE", "WORKSPACE.bazel", "MODULE.bazel"];
+const BUILD_FILES: [&str; 3] = ["BUILD.rulegen", "BUILD.bazel", "BUILD"];
+
+/// Paths are relative to the root, whose own is empty.
+pub struct Layout {
+    pub root: PathBuf,
+    /// The folder that the command was typed in.
+    pub cwd: String,
+    ignored: Vec<String>,
+    consulted: Mutex<BTreeSet<String>>,
+}
+
+impl Layout {
+    pub fn root_above(inside: &Path) -> Option<&Path> {
+        inside.ancestors().find(|folder| ROOT_FILES.iter().any(|name| folder.join(name).is_file()))
+    }
+
+    pub fn find(inside: &Path) -> Result<Layout> {
+        let Some(root) = Layout::root_above(inside) else {
+            bail!(
+                "{} is not in a workspace: neither it nor a folder above it has any of {}. \
+                 `rulegen init` makes one",
+                inside.display(),
+                ROOT_FILES.join(", ")
+            );
+        };
+        inside.to_str().with_context(|| format!("the path {inside:?} is not UTF-8"))?;
+        let mut layout = Layout {
+            root: root.to_owned(),
+            cwd: inside.strip_prefix(root)?.to_string_lossy().into_owned(),
+            ignored: Vec::new(),
+            consulted: Mutex::new([String::new()].into()),
+        };
+        if layout.is_file(".bazelignore") {
+            let text = layout.read(".bazelignore")?;
+            let lines = text.lines().map(|line| line.trim().trim_start_matches("./").trim_end_matches('/'));
+            let folders = lines.filter(|line| !line.is_empty() && !line.starts_with('#'));
+            layout.ignored = folders.map(str::to_owned).collect();
+        }
+        Ok(layout)
+    }
+
+    pub fn read(&self, path: &str) -> Result<String> {
+        self.consult(path);
+        file::read_text(&self.root.join(path))
+    }
+
+    /// Notes that a change to this file, or to the names in this folder, can change the result.
+    pub fn consult(&self, path: &str) {
+        self.consulted.lock().expect("nothing panics under this lock").insert(path.to_owned());
+    }
+
+    pub fn consulted(&self) -> BTreeSet<String> {
+        self.consulted.lock().expect("nothing panics under this lock").clone()
+    }
+
+    pub fn is_file(&self, path: &str) -> bool {
+        self.root.join(path).is_file()
+    }
+
+    pub fn build_file(&self, package: &str) -> Option<String> {
+        BUILD_FILES.iter().map(|name| label::join(package, name)).find(|path| self.is_file(path))
+    }
+
+    pub fn is_package(&self, folder: &str) -> bool {
+        self.build_file(folder).is_some()
+            && !label::ancestors(folder).chain([folder]).any(|folder| self.is_hidden(folder))
+    }
+
+    /// The package that a file belongs to.
+    pub fn package_of<'a>(&self, path: &'a str) -> Option<&'a str> {
+        label::ancestors(path).find(|folder| self.build_file(folder).is_some())
+    }
+
+    pub fn require_package(&self, package: &str) -> Result<()> {
+        if self.build_file(package).is_none() {
+            let hint = self.hint_for_folder(package);
+            bail!("no such package //{package}: it has no BUILD.rulegen, BUILD.bazel or BUILD{hint}");
+        } else if !self.is_package(package) {
+            bail!("no such package //{package}: it is in .bazelignore, or in rulegen's output");
+        }
+        Ok(())
+    }
+
+    fn hint_for_folder(&self, folder: &str) -> String {
+        let packages = self.walk_packages("").unwrap_or_default();
+        let folders = packages.iter().flat_map(|p| label::ancestors(p).chain([p.as_str()]));
+        let others = folders.filter(|other| *other != folder && !other.is_empty());
+        suggest::nearest(folder, others).map(|near| format!("; did you mean //{near}?")).unwrap_or_default()
+    }
+
+    /// The names in a folder, for suggestions.
+    pub fn names_in(&self, folder: &str) -> Vec<String> {
+        let entries = fs::read_dir(self.root.join(folder)).into_iter().flatten().flatten();
+        entries.filter_map(|entry| entry.file_name().into_string().ok()).collect()
+    }
+
+    pub fn packages_below(&self, folder: &str) -> Result<Vec<String>> {
+        let visible = !label::ancestors(folder).chain([folder]).any(|f| self.is_hidden(f));
+        let exists = visible && self.root.join(folder).is_dir();
+        let packages = if exists { self.walk_packages(folder)? } else { Vec::new() };
+        if packages.is_empty() {
+            bail!("no package in or below //{folder}{}", self.hint_for_folder(folder));
+        }
+        Ok(packages)
+    }
+
+    pub fn walk_packages(&self, folder: &str) -> Result<Vec<String>> {
+        let mut packages = Vec::new();
+        self.walk(folder, |path, is_folder| {
+            if !is_folder && BUILD_FILES.contains(&path.rsplit('/').next().unwrap_or(path)) {
+                packages.push(label::parent(path).to_owned());
+            }
+            true
+        })?;
+        Ok(packages)
+    }
+
+    /// Calls `visit` with the path of everything below `folder`, and whether that is a folder. It
+    /// enters a folder if `visit` says so. Links are followed; broken and looping ones are left out.
+    pub fn walk(&self, folder: &str, mut visit: impl FnMut(&str, bool) -> bool) -> Result<()> {
+        self.consult(folder);
+        let start = self.root.join(folder);
+        let root_length = self.root.join("").as_os_str().len();
+        let mut entries = WalkDir::new(&start).min_depth(1).follow_links(true).into_iter();
+        while let Some(entry) = entries.next() {
+            let entry = match entry {
+                Ok(entry) => entry,
+                Err(error) if error.loop_ancestor().is_some() => continue,
+                Err(error) if error.path().is_some_and(|path| !path.exists()) => continue,
+                Err(error) => {
+                    let hint = "list a folder in .bazelignore to leave it out";
+                    return Err(error).with_context(|| format!("cannot search //{folder} ({hint})"));
+                }
+            };
+            let path = &entry.path().to_string_lossy()[root_length..];
+            if !entry.file_type().is_dir() {
+                visit(path, false);
+            } else if !self.is_hidden(path) && visit(path, true) {
+                self.consult(path);
+            } else {
+                entries.skip_current_dir();
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether a folder, and all below it, holds nothing of the workspace.
+    fn is_hidden(&self, folder: &str) -> bool {
+        let name = folder.rsplit('/').next().unwrap_or(folder);
+        let path = self.root.join(folder);
+        name == OUTPUT_FOLDER
+            || name == ".git"
+            || self.ignored.iter().any(|ignored| ignored == folder)
+            || (name == folder && name.starts_with("bazel-") && path.is_symlink())
+            || (!folder.is_empty() && path.join(OUTPUT_MARKER).exists())
+    }
+}

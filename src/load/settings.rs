@@ -1,0 +1,144 @@
+//! The functions of the WORKSPACE file.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use anyhow::{Context as _, Result, bail};
+use starlark::environment::GlobalsBuilder;
+use starlark::eval::Evaluator;
+use starlark::starlark_module;
+use starlark::values::dict::UnpackDictEntries;
+use starlark::values::list_or_tuple::UnpackListOrTuple;
+use starlark::values::none::{NoneOr, NoneType};
+
+use super::Layout;
+use super::context::Context;
+use super::modules::{Modules, common_globals};
+use crate::device::Driver;
+use crate::probe;
+use crate::spec::{Backend, DeclaredDriver, Lane, Promises, Requirement, Settings};
+
+type Strings = UnpackListOrTuple<String>;
+
+pub fn evaluate(layout: &Arc<Layout>) -> Result<Settings> {
+    let Some(path) = ["WORKSPACE.rulegen", "WORKSPACE"].into_iter().find(|p| layout.is_file(p)) else {
+        return Ok(Settings::default());
+    };
+    // A backend or a lane can stand above the driver that it names. So the file is evaluated once
+    // for its drivers, and then again to check names against them, where the call is still at hand.
+    let globals = common_globals().with(functions).build();
+    let pass = |known: Settings| {
+        let modules = Modules::new(layout, &Arc::new(known));
+        let context = modules.context(None);
+        modules.evaluate_file(path, &globals, &context)?;
+        anyhow::Ok(context.declared.into_inner())
+    };
+    let mut first = pass(Settings::default())?;
+    if first.backends.is_empty() && first.lanes.is_empty() {
+        return Ok(first);
+    }
+    first.name = Some(first.workspace_name().to_owned());
+    pass(first)
+}
+
+/// The settings of the first pass, during the second.
+fn known<'a>(eval: &Evaluator<'_, 'a, '_>) -> Option<&'a Settings> {
+    Some(&*Context::of(eval).settings).filter(|settings| settings.name.is_some())
+}
+
+fn insert_once<K: Ord, V>(map: &mut BTreeMap<K, V>, what: &str, name: K, value: V) -> Result<NoneType>
+where
+    K: std::fmt::Display,
+{
+    if map.contains_key(&name) {
+        bail!("the {what} \"{name}\" is declared twice");
+    }
+    map.insert(name, value);
+    Ok(NoneType)
+}
+
+fn check_word(what: &str, name: &str) -> Result<()> {
+    let allowed = |c: char| c.is_ascii_alphanumeric() || "_-.".contains(c);
+    if !name.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_') || !name.chars().all(allowed) {
+        bail!("invalid {what} {name:?}: use a letter, and then letters, digits, \"_\", \"-\" and \".\"");
+    }
+    Ok(())
+}
+
+#[starlark_module]
+fn functions(builder: &mut GlobalsBuilder) {
+    fn workspace(
+        #[starlark(require = named)] name: String,
+        eval: &mut Evaluator,
+    ) -> anyhow::Result<NoneType> {
+        check_word("workspace name", &name)?;
+        if Context::of(eval).declared.borrow_mut().name.replace(name).is_some() {
+            bail!("workspace() is called twice");
+        }
+        Ok(NoneType)
+    }
+
+    fn backend(
+        #[starlark(require = named)] name: String,
+        #[starlark(require = named)] driver: String,
+        #[starlark(require = named, default = Strings::default())] args: UnpackListOrTuple<String>,
+        #[starlark(require = named, default = UnpackDictEntries::default())] env: UnpackDictEntries<
+            String,
+            String,
+        >,
+        eval: &mut Evaluator,
+    ) -> anyhow::Result<NoneType> {
+        if name.is_empty() || name.contains(char::is_control) {
+            bail!("invalid backend name {name:?}");
+        }
+        known(eval).map(|settings| settings.drivers.named(&driver)).transpose()?;
+        let backend = Backend { driver, args: args.items, env: env.entries, devices: 0 };
+        insert_once(&mut Context::of(eval).declared.borrow_mut().backends, "backend", name, backend)
+    }
+
+    fn driver(
+        #[starlark(require = named)] name: String,
+        #[starlark(require = named, default = Strings::default())] probe: UnpackListOrTuple<String>,
+        #[starlark(require = named, default = NoneOr::None)] select_env: NoneOr<String>,
+        #[starlark(require = named, default = Strings::default())] health: UnpackListOrTuple<String>,
+        eval: &mut Evaluator,
+    ) -> anyhow::Result<NoneType> {
+        check_word("driver name", &name)?;
+        let driver = Driver::new(&name);
+        if driver.is_cpu() {
+            bail!("\"{name}\" is a CPU driver, which has no devices to probe");
+        } else if probe.items.is_empty() && !driver.is_gpu() {
+            bail!("the driver \"{name}\" is not built in, so it needs a \"probe\" command");
+        }
+        let select_env = select_env.into_option();
+        select_env.iter().try_for_each(|variable| check_word("select_env", variable))?;
+        let declared = DeclaredDriver { probe: probe.items, select_env, health: health.items };
+        insert_once(&mut Context::of(eval).declared.borrow_mut().drivers.0, "driver", driver, declared)
+    }
+
+    fn lane(
+        #[starlark(require = named)] name: String,
+        #[starlark(require = named, default = Strings::default())] require: UnpackListOrTuple<String>,
+        #[starlark(require = named, default = NoneOr::None)] devices: NoneOr<String>,
+        #[starlark(require = named, default = Strings::default())] tag_filters: UnpackListOrTuple<String>,
+        #[starlark(require = named, default = 0)] min_passed: u32,
+        eval: &mut Evaluator,
+    ) -> anyhow::Result<NoneType> {
+        let context = Context::of(eval);
+        let required: Vec<Requirement> =
+            require.items.iter().map(|text| text.parse()).collect::<Result<_>>()?;
+        let mut promises = Promises { required, min_passed: min_passed as usize, ..Promises::default() };
+        if let Some(settings) = known(eval) {
+            for requirement in &promises.required {
+                settings.drivers.named(requirement.driver.as_str())?;
+            }
+            if let NoneOr::Other(path) = devices {
+                context.layout.consult(&path);
+                let inventory = probe::read_inventory(&context.layout.root.join(&path), &settings.drivers);
+                promises.offer(&inventory.context("the lane's \"devices\"")?);
+            }
+        }
+        let lane = Lane { tag_filters: tag_filters.items, promises };
+        insert_once(&mut context.declared.borrow_mut().lanes, "lane", name, lane)
+    }
+}

@@ -1,0 +1,8 @@
+//! The `rulegen` command.
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+fn main() -> std::process::ExitCode {
+    rulegen::cli::main()
+}

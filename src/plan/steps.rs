@@ -1,0 +1,127 @@
+//! The forms in which ninja, CTest and Bazel hand one action to `rulegen exec`.
+//!
+//! A steps file is a plan with one JSON value to a line, where lines refer to each other by their
+//! byte offsets. So a step reads only its own lines, and no argument passes through a shell.
+
+use std::fs::File;
+use std::io::{BufRead, BufReader, Seek, SeekFrom};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::stored::{check_version, root_from};
+use super::{Action, Plan, Setting, Test};
+use crate::device::Needs;
+use crate::label::Label;
+use crate::spec::Drivers;
+
+/// The first line.
+#[derive(Serialize, Deserialize)]
+pub struct StepsHeader {
+    pub comment: String,
+    pub version: u32,
+    /// The workspace root, from the folder of the file.
+    pub root: PathBuf,
+    pub setting: Setting,
+    pub cache: bool,
+}
+
+/// Every line but the first and those of file sets.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Line {
+    Step(Box<Step>),
+    /// The offsets of the steps that one verdict is about.
+    Group(Vec<usize>),
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Step {
+    /// Its `inputs` and `after` are offsets.
+    pub action: Action,
+    /// A genrule is left out where none of these can be met.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub wanted_by: Vec<Needs>,
+}
+
+/// Bazel provides a test's files, and expands and passes its arguments where it can.
+#[derive(Serialize, Deserialize)]
+pub struct BazelTest {
+    pub version: u32,
+    pub label: Label,
+    pub test: Test,
+    #[serde(default, skip_serializing_if = "no_drivers")]
+    pub drivers: Drivers,
+}
+
+fn no_drivers(drivers: &Drivers) -> bool {
+    drivers.0.is_empty()
+}
+
+impl BazelTest {
+    /// The variable that holds it, as JSON.
+    pub const VARIABLE: &str = "RULEGEN_TEST";
+
+    pub fn parse(json: &str) -> Result<BazelTest> {
+        let test: BazelTest = serde_json::from_str(json)?;
+        check_version(test.version)?;
+        Ok(test)
+    }
+}
+
+pub struct StepsFile {
+    /// Its `root` has been resolved.
+    pub header: StepsHeader,
+    pub folder: PathBuf,
+    reader: BufReader<File>,
+}
+
+impl StepsFile {
+    pub fn open(path: &Path) -> Result<StepsFile> {
+        let open = || {
+            let mut reader = BufReader::new(File::open(path)?);
+            let mut header: StepsHeader = read_line(&mut reader, 0)?;
+            check_version(header.version)?;
+            header.root = root_from(path, &header.root)?;
+            let folder = path.canonicalize()?.with_file_name("");
+            anyhow::Ok(StepsFile { header, folder, reader })
+        };
+        open().with_context(|| format!("cannot use {}; emit it again", path.display()))
+    }
+
+    pub fn step(&mut self, at: usize) -> Result<Step> {
+        match read_line(&mut self.reader, at)? {
+            Line::Step(step) => Ok(*step),
+            Line::Group(_) => anyhow::bail!("there is no step at offset {at}"),
+        }
+    }
+
+    /// The actions of the group, or the one step, at an offset.
+    pub fn group(&mut self, at: usize) -> Result<Vec<Action>> {
+        match read_line(&mut self.reader, at)? {
+            Line::Step(step) => Ok(vec![step.action]),
+            Line::Group(members) => members.into_iter().map(|at| Ok(self.step(at)?.action)).collect(),
+        }
+    }
+
+    /// A plan of that one action, which waits for nothing.
+    pub fn plan_of(&mut self, action: &Action) -> Result<Plan> {
+        let file_sets = action.inputs.iter().map(|at| read_line(&mut self.reader, *at));
+        let inputs = (0..action.inputs.len()).collect();
+        Ok(Plan {
+            file_sets: file_sets.collect::<Result<_>>()?,
+            setting: self.header.setting.clone(),
+            actions: vec![Action { inputs, after: Vec::new(), ..action.clone() }],
+            ..Plan::default()
+        })
+    }
+}
+
+fn read_line<T: DeserializeOwned>(reader: &mut BufReader<File>, at: usize) -> Result<T> {
+    let mut line = String::new();
+    reader.seek(SeekFrom::Start(at as u64))?;
+    reader.read_line(&mut line)?;
+    serde_json::from_str(&line).with_context(|| format!("the steps file is damaged at offset {at}"))
+}

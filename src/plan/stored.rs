@@ -1,0 +1,101 @@
+//! Reads a plan from a file, which may have been edited, cut short or made by another version.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use serde::Deserialize;
+
+use super::{Action, ActionId, Input, Plan, Setting, Work};
+use crate::file;
+use crate::label::{self, Label};
+use crate::spec::Conduct;
+
+pub const VERSION: u32 = 1;
+
+#[derive(Deserialize)]
+struct Stored {
+    version: u32,
+    /// The workspace root, from the folder of the file.
+    root: PathBuf,
+    setting: Setting,
+    file_sets: Vec<Vec<Input>>,
+    actions: Vec<Action>,
+    suites: BTreeMap<Label, Vec<ActionId>>,
+}
+
+#[derive(Deserialize)]
+struct Versioned {
+    version: u32,
+}
+
+impl Plan {
+    /// The plan in the file at `path`, and its workspace root.
+    pub fn read(path: &Path) -> Result<(Plan, PathBuf)> {
+        let text = file::read_text(path)?;
+        let read = || {
+            let stored: Stored = serde_json::from_str(&text).or_else(|error| {
+                serde_json::from_str(&text).map_or(Ok(()), |Versioned { version }| check_version(version))?;
+                Err(anyhow::Error::from(error))
+            })?;
+            check_version(stored.version)?;
+            let Stored { root, setting, file_sets, actions, suites, .. } = stored;
+            let plan = Plan { setting, file_sets, actions, suites };
+            plan.check()?;
+            anyhow::Ok((plan, root_from(path, &root)?))
+        };
+        read().with_context(|| format!("cannot use the plan {}", path.display()))
+    }
+
+    fn check(&self) -> Result<()> {
+        let name = &self.setting.workspace;
+        ensure!(!name.contains('/') && Label::new("", name).is_ok(), "invalid workspace name {name:?}");
+        self.file_sets.iter().flatten().try_for_each(|input| check_path(input.path()))?;
+        for (id, action) in self.actions.iter().enumerate() {
+            let label = &action.label;
+            let is_genrule = |before: &ActionId| *before < id && self.actions[*before].test().is_none();
+            ensure!(action.after.iter().all(is_genrule), "{label} waits for what is no earlier genrule");
+            ensure!(
+                action.inputs.iter().all(|set| *set < self.file_sets.len()),
+                "{label} reads a file set that is not there"
+            );
+            match &action.work {
+                Work::Genrule(genrule) => genrule.outs.iter().try_for_each(|out| check_path(out))?,
+                Work::Test(test) => {
+                    check_path(&test.program.path)?;
+                    Conduct::of(&test.tags)?;
+                    ensure!(test.shards != Some(0), "{label} has no shards");
+                }
+            }
+        }
+        let is_test = |id: &ActionId| self.actions.get(*id).is_some_and(|action| action.test().is_some());
+        ensure!(self.suites.values().flatten().all(is_test), "a suite lists what is no test");
+        Ok(())
+    }
+}
+
+pub fn check_version(version: u32) -> Result<()> {
+    if version != VERSION {
+        bail!("it has format version {version}, and this rulegen reads version {VERSION}");
+    }
+    Ok(())
+}
+
+/// Resolves the workspace root that an emitted file names.
+pub fn root_from(file: &Path, root: &Path) -> Result<PathBuf> {
+    let root = file.canonicalize()?.with_file_name("").join(root);
+    root.canonicalize().with_context(|| {
+        format!(
+            "its workspace {} is not there; an emitted file moves only with its workspace",
+            root.display()
+        )
+    })
+}
+
+fn check_path(path: &str) -> Result<()> {
+    ensure!(
+        !path.is_empty() && label::check_package(path).is_ok(),
+        "{path:?} is not a path in the workspace"
+    );
+    Ok(())
+}

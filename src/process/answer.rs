@@ -1,0 +1,48 @@
+//! Asks a command a question that it must answer within a deadline.
+
+use std::io::{self, Read, Seek};
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{Command, Stdio};
+use std::sync::mpsc;
+use std::time::Duration;
+
+use rustix::process::{self, Pid, Signal, WaitId, WaitIdOptions};
+
+use super::{Exit, die_with_parent};
+
+const LONGEST_ANSWER: u64 = 16 << 20;
+
+pub struct Answer {
+    pub exit: Exit,
+    pub stdout: Vec<u8>,
+    pub stderr: Vec<u8>,
+}
+
+/// Never waits for a process that it had to kill: one that hangs in a driver may not die.
+pub fn ask(mut command: Command, deadline: Duration) -> io::Result<Answer> {
+    // Files, where pipes would keep us waiting for a daemon that the command left behind.
+    let in_memory = || rustix::fs::memfd_create("answer", rustix::fs::MemfdFlags::CLOEXEC);
+    let [stdout, stderr] = [in_memory()?, in_memory()?].map(std::fs::File::from);
+    command.stdin(Stdio::null()).stdout(stdout.try_clone()?).stderr(stderr.try_clone()?);
+    die_with_parent(command.process_group(0));
+    let mut child = command.spawn()?;
+    let pid = Pid::from_child(&child);
+    let (ended, waiting) = mpsc::channel();
+    std::thread::spawn(move || {
+        let _ = process::waitid(WaitId::Pid(pid), WaitIdOptions::EXITED | WaitIdOptions::NOWAIT);
+        let _ = ended.send(());
+    });
+    let in_time = waiting.recv_timeout(deadline).is_ok();
+    let _ = process::kill_process_group(pid, Signal::KILL);
+    let exit = match in_time.then(|| child.wait()).transpose()? {
+        None => Exit::TimedOut,
+        Some(status) => status.code().map_or(Exit::Signal(status.signal().unwrap_or(0)), Exit::Code),
+    };
+    let read = |mut file: std::fs::File| -> io::Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        file.rewind()?;
+        file.take(LONGEST_ANSWER).read_to_end(&mut bytes)?;
+        Ok(bytes)
+    };
+    Ok(Answer { exit, stdout: read(stdout)?, stderr: read(stderr)? })
+}

@@ -1,0 +1,38 @@
+//! Starts, watches and reaps one process tree.
+
+mod answer;
+mod reap;
+mod signals;
+mod watch;
+
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+pub use answer::ask;
+pub use reap::{adopt_orphans, children, kill_children};
+pub use signals::Signals;
+pub use watch::{Exit, Supervisor};
+
+/// This program, even if its file has been replaced since it started.
+pub const OWN_PROGRAM: &str = "/proc/self/exe";
+
+pub fn own_command(subcommand: &str) -> Command {
+    let mut command = Command::new(OWN_PROGRAM);
+    command.arg0("rulegen").arg(subcommand);
+    command
+}
+
+/// Has the kernel kill the child when the thread that starts it ends. Starting is slower then.
+pub fn die_with_parent(command: &mut Command) {
+    let signal = Some(rustix::process::Signal::KILL);
+    // SAFETY: the closure makes one system call, and neither allocates nor locks.
+    unsafe {
+        command.pre_exec(move || Ok(rustix::process::set_parent_process_death_signal(signal)?));
+    }
+}
+
+/// "SIGSEGV"
+pub fn signal_name(signal: i32) -> String {
+    let name = signal_hook::low_level::signal_name(signal);
+    name.map_or_else(|| format!("signal {signal}"), str::to_owned)
+}

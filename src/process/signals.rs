@@ -1,0 +1,49 @@
+//! Turns signals into something that `poll` can wait for.
+
+use std::io::{self, Read};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::net::UnixStream;
+
+use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM};
+
+pub struct Signals(UnixStream);
+
+impl Signals {
+    pub fn interrupts() -> io::Result<Signals> {
+        // Under nohup, a hang-up must stay ignored.
+        let hangup = (!is_ignored(SIGHUP)).then_some(SIGHUP);
+        Signals::catch([SIGINT, SIGTERM].into_iter().chain(hangup))
+    }
+
+    pub fn child_exits() -> io::Result<Signals> {
+        Signals::catch([SIGCHLD])
+    }
+
+    fn catch(signals: impl IntoIterator<Item = i32>) -> io::Result<Signals> {
+        let (read, write) = UnixStream::pair()?;
+        read.set_nonblocking(true)?;
+        for signal in signals {
+            signal_hook::low_level::pipe::register(signal, write.try_clone()?)?;
+        }
+        Ok(Signals(read))
+    }
+
+    /// How many have arrived since the last call.
+    pub fn take(&self) -> usize {
+        (&self.0).read(&mut [0; 256]).unwrap_or(0)
+    }
+}
+
+fn is_ignored(signal: i32) -> bool {
+    // SAFETY: all zeros is a valid `sigaction`, and with no new action the call only reads.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(signal, std::ptr::null(), &mut action) == 0 && action.sa_sigaction == libc::SIG_IGN
+    }
+}
+
+impl AsFd for Signals {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}

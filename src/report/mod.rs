@@ -1,0 +1,29 @@
+//! What a person or a program gets to see. Nothing here changes a run.
+
+mod devices;
+mod lines;
+mod listing;
+mod progress;
+mod results;
+mod summary;
+mod table;
+mod terminal;
+
+pub use devices::{device_table, driver_table};
+pub use listing::{dot, json, matrix};
+pub use results::write_results;
+pub use terminal::{Terminal, TestOutput};
+
+/// A test's text with nothing left in it that a terminal would obey.
+fn inert(text: &str) -> String {
+    let obeyed = |c: char| c.is_control() && c != '\n' && c != '\t';
+    if !text.contains(obeyed) {
+        return text.to_owned();
+    }
+    console::strip_ansi_codes(text).replace("\r\n", "\n").replace('\r', "\n").replace(obeyed, "\u{fffd}")
+}
+
+/// "1 test", "2 tests"
+fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}

@@ -1,0 +1,91 @@
+//! The end of a run: a table by backend, why tests were skipped, and what went wrong.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use console::style;
+
+use super::lines::{colour, device_title, heading, outcome_line, retirement_line};
+use super::table::table;
+use super::{counted, inert};
+use crate::event::{Code, Outcome, Record, Verdict};
+use crate::spec::Status;
+
+const COLUMNS: [Status; 7] = [
+    Status::Passed,
+    Status::Flaky,
+    Status::Failed,
+    Status::Timeout,
+    Status::Error,
+    Status::Cancelled,
+    Status::Skipped,
+];
+const MOST_LISTED: usize = 50;
+const MOST_REASONS: usize = 10;
+
+/// "3 passed, 1 failed"
+pub fn counts(count: impl Fn(Status) -> usize) -> String {
+    let shown = COLUMNS.iter().filter(|status| count(**status) > 0 || **status == Status::Passed);
+    shown.map(|status| format!("{} {}", count(*status), status.name())).collect::<Vec<_>>().join(", ")
+}
+
+pub fn summary(record: &Record, verdict: &Verdict, seconds: Option<f64>) -> String {
+    let tests = record.tests();
+    let count = |status| tests.clone().filter(|test| test.status == status).count();
+    let mut text = format!("{}\n", style("─".repeat(12)).dim());
+    if tests.clone().next().is_some() {
+        text += &by_backend(record, &count);
+        text += "\n";
+    }
+    let mut reasons: BTreeMap<&str, usize> = BTreeMap::new();
+    for test in tests.clone().filter(|test| test.status == Status::Skipped) {
+        *reasons.entry(&test.reason).or_default() += 1;
+    }
+    let mut reasons: Vec<_> = reasons.into_iter().collect();
+    reasons.sort_by_key(|(_, count)| std::cmp::Reverse(*count));
+    for (reason, count) in reasons.iter().take(MOST_REASONS) {
+        text += &format!("{} {}: {}\n", heading("Skipped").yellow(), counted(*count, "test"), inert(reason));
+    }
+    let notable = |outcome: &&Outcome| outcome.status == Status::Flaky || outcome.status > Status::Cancelled;
+    let notable: Vec<&Outcome> = record.outcomes.iter().filter(notable).collect();
+    text.extend(notable.iter().take(MOST_LISTED).map(|outcome| outcome_line(outcome)));
+    if notable.len() > MOST_LISTED {
+        text += &format!("{:12} and {} more\n", "", notable.len() - MOST_LISTED);
+    }
+    text.extend(record.retired.iter().map(retirement_line));
+    let cached = match tests.clone().filter(|test| test.cached).count() {
+        0 => String::new(),
+        cached => format!(" ({cached} cached)"),
+    };
+    let title =
+        if verdict.code == Code::Success { heading("Summary").green() } else { heading("Summary").red() };
+    let time = seconds.map(|seconds| format!("[{seconds:>8.3}s] ")).unwrap_or_default();
+    text += &format!("{title} {time}{}: {}{cached}\n", counted(tests.clone().count(), "test"), counts(count));
+    for problem in &verdict.problems {
+        text += &format!("{} {}\n", heading("Error").red(), inert(problem));
+    }
+    text
+}
+
+fn by_backend(record: &Record, count: &dyn Fn(Status) -> usize) -> String {
+    let always = [Status::Passed, Status::Failed, Status::Skipped];
+    let columns: Vec<Status> =
+        COLUMNS.into_iter().filter(|status| always.contains(status) || count(*status) > 0).collect();
+    let mut backends: BTreeMap<&str, Vec<&Outcome>> = BTreeMap::new();
+    for test in record.tests() {
+        backends.entry(test.backend.as_deref().unwrap_or("(none)")).or_default().push(test);
+    }
+    let names = ["backend"].into_iter().chain(columns.iter().map(|status| status.name())).chain(["devices"]);
+    let mut rows = vec![names.map(|name| style(name).bold().to_string()).collect::<Vec<_>>()];
+    for (backend, tests) in backends {
+        let cell = |status: &Status| match tests.iter().filter(|test| test.status == *status).count() {
+            0 => style(0).dim().to_string(),
+            count => colour(*status).apply_to(count).to_string(),
+        };
+        let named = tests.iter().flat_map(|test| test.devices.iter().map(|name| (name, test.software)));
+        let devices =
+            named.collect::<BTreeSet<_>>().into_iter().map(|(name, software)| device_title(name, software));
+        let devices = devices.collect::<Vec<_>>().join(", ");
+        rows.push([inert(backend)].into_iter().chain(columns.iter().map(cell)).chain([devices]).collect());
+    }
+    table(&rows, "  ", 1..columns.len() + 1)
+}

@@ -1,0 +1,177 @@
+//! A line for each test as it ends: under live progress on a terminal, and plain anywhere else.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::path::Path;
+use std::time::Instant;
+
+use super::lines::{heading, log_line, on, outcome_line, quoted, retirement_line};
+use super::progress::Progress;
+use super::summary::{counts, summary};
+use super::{counted, inert};
+use crate::event::{Attempt, Event, Outcome, Record, Verdict};
+use crate::judge;
+use crate::spec::Status;
+
+/// How much of a failed test's output is shown.
+const TAIL_BYTES: u64 = 32 << 10;
+const TAIL_LINES: usize = 200;
+/// Of a test's failed shards and runs.
+const MOST_LOGS: usize = 3;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum)]
+pub enum TestOutput {
+    /// Only the path of a failed test's log
+    Summary,
+    /// The end of a failed test's log
+    #[default]
+    Errors,
+    /// Every test's whole log
+    All,
+    /// Output as it comes, one test at a time
+    Streamed,
+}
+
+pub struct Terminal {
+    output: TestOutput,
+    /// Whether this is one step of another program's run, which has its own opening and progress.
+    step: bool,
+    progress: Option<Progress>,
+    counts: BTreeMap<Status, usize>,
+    start: Instant,
+}
+
+impl Terminal {
+    pub fn new(output: TestOutput) -> Terminal {
+        Terminal { output, step: false, progress: None, counts: BTreeMap::new(), start: Instant::now() }
+    }
+
+    pub fn for_step(output: TestOutput) -> Terminal {
+        Terminal { step: true, ..Terminal::new(output) }
+    }
+
+    pub fn show(&mut self, event: &Event) {
+        match event {
+            Event::Begun { .. } if self.step => {}
+            Event::Begun { tests, jobs, devices } => {
+                let names: Vec<String> = devices.iter().map(|device| device.title()).collect();
+                let with =
+                    if names.is_empty() { String::new() } else { format!(", with {}", names.join(", ")) };
+                self.print(&format!(
+                    "{} {}, {jobs} at a time{with}\n",
+                    heading("Starting").green(),
+                    counted(*tests, "test")
+                ));
+                self.progress =
+                    (self.output != TestOutput::Streamed).then(|| Progress::start(*tests)).flatten();
+            }
+            Event::Started { ticket, label, devices } => {
+                if let Some(progress) = &self.progress {
+                    progress.started(*ticket, format!("{label}{}", on(devices, false)));
+                } else if self.output == TestOutput::Streamed && !self.step {
+                    self.print(&format!(
+                        "{} [{:9}] {label}{}\n",
+                        heading("START").cyan(),
+                        "",
+                        on(devices, false)
+                    ));
+                }
+            }
+            Event::Ended { ticket, label, attempt, retried } => {
+                self.progress.iter().for_each(|progress| progress.ended(*ticket));
+                if *retried {
+                    let Attempt { duration_s, attempt, reason, .. } = attempt;
+                    let title = heading("RETRY").magenta();
+                    self.print(&format!(
+                        "{title} [{duration_s:>8.3}s] {label}: attempt {attempt} {}\n",
+                        inert(reason)
+                    ));
+                }
+            }
+            Event::Waiting { label, resource, holder } => {
+                self.print(&format!(
+                    "{} [{:9}] {label} waits for {resource}, held by {holder}\n",
+                    heading("WAIT").cyan(),
+                    ""
+                ));
+            }
+            Event::Retired(retirement) => self.print(&retirement_line(retirement)),
+            Event::Finished(outcome) => self.finished(outcome),
+        }
+    }
+
+    pub fn close(mut self, record: &Record, verdict: &Verdict) {
+        self.progress = None;
+        self.print(&summary(record, verdict, (!self.step).then(|| self.start.elapsed().as_secs_f64())));
+    }
+
+    fn finished(&mut self, outcome: &Outcome) {
+        if !outcome.genrule {
+            *self.counts.entry(outcome.status).or_default() += 1;
+            if let Some(progress) = &self.progress {
+                progress.finished_one(counts(|status| self.counts.get(&status).copied().unwrap_or(0)));
+            }
+        }
+        if outcome.status == Status::Cancelled && outcome.attempts.is_empty() && !self.step {
+            return;
+        }
+        self.print(&outcome_line(outcome));
+        let failed = outcome.status > Status::Cancelled;
+        let failures = outcome.attempts.iter().rev().filter(|attempt| attempt.status > Status::Cancelled);
+        let mut places = std::collections::BTreeSet::new();
+        // Of each failed shard or run, the last attempt.
+        let failures = failures.filter(|a| places.insert((a.shard, a.run)));
+        let mut logs: Vec<&Path> =
+            failures.take(MOST_LOGS).filter_map(|attempt| attempt.log.as_deref()).collect();
+        logs.reverse();
+        match self.output {
+            TestOutput::All => {
+                let logs = outcome.attempts.iter().filter_map(|attempt| attempt.log.as_deref());
+                logs.for_each(|log| self.print_whole(log));
+            }
+            TestOutput::Streamed if self.step => {}
+            // A step whose genrule failed shows that one's log, which its runner may have hidden.
+            TestOutput::Errors if failed && self.step && logs.is_empty() => {
+                outcome.log.iter().for_each(|log| self.print_tail(log))
+            }
+            TestOutput::Errors if failed => logs.into_iter().for_each(|log| self.print_tail(log)),
+            _ if failed || outcome.status == Status::Flaky => {
+                outcome.log.iter().for_each(|log| self.print(&log_line(log)))
+            }
+            _ => {}
+        }
+    }
+
+    fn print_tail(&self, log: &Path) {
+        let (text, cut) = judge::tail(log, TAIL_BYTES).unwrap_or_else(|error| (error.to_string(), false));
+        let text = inert(&text);
+        let lines: Vec<&str> = text.trim_end().lines().collect();
+        let skipped = lines.len().saturating_sub(TAIL_LINES);
+        let notice = (cut || skipped > 0).then_some("[the log has more above this]");
+        let quoted: String = notice.into_iter().chain(lines[skipped..].iter().copied()).map(quoted).collect();
+        self.print(&(quoted + &log_line(log)));
+    }
+
+    fn print_whole(&self, log: &Path) {
+        let Ok(mut file) = File::open(log).map(BufReader::new) else { return };
+        let (mut line, mut text) = (Vec::new(), String::new());
+        while file.by_ref().take(TAIL_BYTES).read_until(b'\n', &mut line).is_ok_and(|length| length > 0) {
+            text.extend(inert(&String::from_utf8_lossy(&line)).lines().map(quoted));
+            line.clear();
+            if text.len() as u64 > TAIL_BYTES {
+                self.print(&std::mem::take(&mut text));
+            }
+        }
+        self.print(&(text + &log_line(log)));
+    }
+
+    /// A closed pipe is no reason to stop the tests, whose exit code still counts.
+    fn print(&self, text: &str) {
+        let print = || drop(io::stdout().write_all(text.as_bytes()));
+        match &self.progress {
+            Some(progress) => progress.above(print),
+            None => print(),
+        }
+    }
+}

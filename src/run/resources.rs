@@ -1,0 +1,61 @@
+//! The devices and named locks of a run, as the scheduler numbers them and the leases name them.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use anyhow::Result;
+
+use crate::device::Machine;
+use crate::event::Retirement;
+use crate::file;
+use crate::lease::Leases;
+
+/// The machine's devices come first, in its order, and then the resource groups.
+pub struct Resources {
+    pub names: Vec<String>,
+    pub keys: Vec<String>,
+    pub memories: Vec<Option<u64>>,
+    pub leases: Leases,
+    groups: BTreeMap<String, usize>,
+    retired: Option<PathBuf>,
+}
+
+impl Resources {
+    pub fn new(machine: &Machine, mut groups: Vec<String>, retired: Option<PathBuf>) -> Result<Resources> {
+        groups.sort();
+        groups.dedup();
+        let devices = machine.devices.iter();
+        let names = devices.clone().map(|device| device.name.clone());
+        let names = names.chain(groups.iter().map(|group| format!("resource_group:{group}")));
+        let keys = devices.clone().map(|device| format!("device-{}", device.identity()));
+        let keys: Vec<String> = keys.chain(groups.iter().map(|group| format!("group-{group}"))).collect();
+        let memories = devices.map(|device| device.memory.map(|size| size.0));
+        Ok(Resources {
+            names: names.collect(),
+            memories: memories.chain(groups.iter().map(|_| None)).collect(),
+            leases: Leases::open(&keys)?,
+            keys,
+            groups: groups.into_iter().zip(machine.devices.len()..).collect(),
+            retired,
+        })
+    }
+
+    pub fn group(&self, name: &str) -> usize {
+        self.groups[name]
+    }
+
+    /// Tells the other steps of an emitted run. The device must still be leased.
+    pub fn publish(&self, device: usize, retirement: &Retirement) -> Result<()> {
+        let Some(path) = self.notice(device) else { return Ok(()) };
+        file::replace(&path, &serde_json::to_vec(retirement)?)
+    }
+
+    /// What another step has said of a device.
+    pub fn retired_elsewhere(&self, device: usize) -> Option<Retirement> {
+        file::read_json(&self.notice(device).filter(|path| path.exists())?).ok()
+    }
+
+    fn notice(&self, device: usize) -> Option<PathBuf> {
+        Some(self.retired.as_ref()?.join(file::name_for(&self.keys[device]) + ".json"))
+    }
+}

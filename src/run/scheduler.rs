@@ -1,0 +1,213 @@
+//! Decides which task starts next, and on which devices. It does no I/O and has no clock.
+//!
+//! A task gets its job slots and all of its resources together or not at all, so one that waits
+//! holds nothing. Tasks with equal demands share a queue, so thousands that wait for one GPU cost
+//! no more to pass over than one.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use rustc_hash::FxHashMap;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Demand {
+    pub slots: usize,
+    /// Takes every slot, and starts only when nothing else can.
+    pub exclusive: bool,
+    /// Any `count` of the `candidates`.
+    pub count: usize,
+    pub candidates: Vec<usize>,
+    /// Bytes on each device.
+    pub memory: Option<u64>,
+    /// Shares its devices with nobody, whatever it declares.
+    pub alone: bool,
+    /// Resources that it needs all of, and to itself.
+    pub locks: Vec<usize>,
+}
+
+#[derive(Debug)]
+pub struct Grant {
+    /// Counts up from 1.
+    pub ticket: usize,
+    /// The devices, and then the locks.
+    pub resources: Vec<usize>,
+    pub devices: usize,
+    slots: usize,
+}
+
+pub struct Scheduler<T> {
+    slots: usize,
+    free_slots: usize,
+    tests_per_device: Option<usize>,
+    resources: Vec<Resource>,
+    queues: Vec<Queue<T>>,
+    queue_of: FxHashMap<Demand, usize>,
+    arrivals: usize,
+    tickets: usize,
+}
+
+/// The longest first, and then by arrival.
+type Place = (Reverse<u64>, usize);
+
+struct Queue<T> {
+    demand: Demand,
+    tasks: BTreeMap<Place, T>,
+}
+
+#[derive(Default)]
+struct Resource {
+    memory: Option<u64>,
+    tenants: Vec<Tenant>,
+    retired: bool,
+}
+
+struct Tenant {
+    ticket: usize,
+    memory: Option<u64>,
+    alone: bool,
+}
+
+impl<T> Scheduler<T> {
+    /// There is one resource for each entry of `memories`.
+    pub fn new(slots: usize, memories: &[Option<u64>], tests_per_device: Option<usize>) -> Scheduler<T> {
+        Scheduler {
+            slots,
+            free_slots: slots,
+            tests_per_device,
+            resources: memories.iter().map(|&memory| Resource { memory, ..Resource::default() }).collect(),
+            queues: Vec::new(),
+            queue_of: FxHashMap::default(),
+            arrivals: 0,
+            tickets: 0,
+        }
+    }
+
+    /// `length` is how long the task is expected to take, in any one unit.
+    pub fn push(&mut self, demand: &Demand, length: u64, task: T) {
+        let at = self.queue_of.get(demand).copied().unwrap_or_else(|| {
+            self.queue_of.insert(demand.clone(), self.queues.len());
+            self.queues.push(Queue { demand: demand.clone(), tasks: BTreeMap::new() });
+            self.queues.len() - 1
+        });
+        self.arrivals += 1;
+        self.queues[at].tasks.insert((Reverse(length), self.arrivals), task);
+    }
+
+    /// The next task that can start. Other processes have a say too: `lease` is offered the
+    /// devices that the task could have here, best first, and returns the resources that it got.
+    pub fn next(
+        &mut self,
+        mut lease: impl FnMut(&T, &Demand, &[usize]) -> Option<Vec<usize>>,
+    ) -> Option<(T, Grant)> {
+        // Many-device tasks go first, while all is free. Then those on one, to keep devices busy.
+        let rank = |(at, Queue { demand, tasks }): (usize, &Queue<T>)| {
+            let (length, arrival) = *tasks.keys().next()?;
+            Some((demand.exclusive, Reverse(demand.count), length, Reverse(demand.slots), arrival, at))
+        };
+        let mut order: Vec<_> = self.queues.iter().enumerate().filter_map(rank).collect();
+        order.sort_unstable();
+        let mut reserved = vec![false; self.resources.len()];
+        for (.., at) in order {
+            let Queue { demand, tasks } = &self.queues[at];
+            let open = |at: &usize| !reserved[*at] && self.admits(&self.resources[*at], demand);
+            let mut options: Vec<usize> = demand.candidates.iter().copied().filter(open).collect();
+            let unlocked = |at: &usize| !reserved[*at] && self.resources[*at].tenants.is_empty();
+            if options.len() >= demand.count && demand.locks.iter().all(unlocked) {
+                let slots = if demand.exclusive { self.slots } else { demand.slots.min(self.slots) };
+                if slots > self.free_slots {
+                    // Smaller tasks would take the slots as fast as they come free.
+                    return None;
+                }
+                options.sort_by_key(|at| self.resources[*at].tenants.len());
+                if let Some(resources) = lease(tasks.values().next()?, demand, &options) {
+                    return self.start(at, resources, slots);
+                }
+            } else if !demand.locks.iter().all(unlocked) {
+                // Devices are not kept idle for a task that could not use them yet.
+                continue;
+            }
+            self.reserve(demand, &mut reserved);
+        }
+        None
+    }
+
+    fn admits(&self, resource: &Resource, demand: &Demand) -> bool {
+        let tenants = &resource.tenants;
+        if resource.retired || tenants.is_empty() {
+            return !resource.retired;
+        }
+        let sizes = || tenants.iter().map(|tenant| tenant.memory).chain([demand.memory]);
+        let fits = resource.memory.map(|all| sizes().flatten().map(u128::from).sum::<u128>() <= all.into());
+        !demand.alone
+            && !tenants.iter().any(|tenant| tenant.alone)
+            && match self.tests_per_device {
+                Some(most) => tenants.len() < most && fits != Some(false),
+                None => sizes().all(|size| size.is_some()) && fits == Some(true),
+            }
+    }
+
+    /// Keeps later tasks off the devices that a waiting one will get, so that it is not starved.
+    /// Those are the last of the first `count` to come free, if tasks end in the order they began;
+    /// a device that is free sooner can do other work meanwhile.
+    fn reserve(&self, demand: &Demand, reserved: &mut [bool]) {
+        let usable = |at: &usize| !reserved[*at] && !self.resources[*at].retired;
+        let busy_until =
+            |at: usize| (self.resources[at].tenants.last().map_or(0, |tenant| tenant.ticket), at);
+        let mut devices: Vec<_> = demand.candidates.iter().copied().filter(usable).map(busy_until).collect();
+        devices.sort_unstable();
+        let ready = devices.iter().take(demand.count).next_back().map_or(0, |(ticket, _)| *ticket);
+        for (_, at) in devices.iter().rev().filter(|(ticket, _)| *ticket <= ready).take(demand.count) {
+            reserved[*at] = true;
+        }
+    }
+
+    fn start(&mut self, queue: usize, resources: Vec<usize>, slots: usize) -> Option<(T, Grant)> {
+        let Queue { demand, tasks } = &mut self.queues[queue];
+        let (_, task) = tasks.pop_first()?;
+        self.tickets += 1;
+        self.free_slots -= slots;
+        for at in &resources {
+            let tenant = Tenant { ticket: self.tickets, memory: demand.memory, alone: demand.alone };
+            self.resources[*at].tenants.push(tenant);
+        }
+        Some((task, Grant { ticket: self.tickets, resources, devices: demand.count, slots }))
+    }
+
+    pub fn release(&mut self, grant: &Grant) {
+        self.free_slots += grant.slots;
+        for at in &grant.resources {
+            self.resources[*at].tenants.retain(|tenant| tenant.ticket != grant.ticket);
+        }
+    }
+
+    /// Returns whether the device was still in service.
+    pub fn retire(&mut self, device: usize) -> bool {
+        !std::mem::replace(&mut self.resources[device].retired, true)
+    }
+
+    /// Takes out the tasks for which too few devices are left.
+    pub fn stranded(&mut self) -> Vec<T> {
+        let resources = &self.resources;
+        let left = |demand: &Demand| demand.candidates.iter().filter(|at| !resources[**at].retired).count();
+        let hopeless = self.queues.iter_mut().filter(|queue| left(&queue.demand) < queue.demand.count);
+        hopeless.flat_map(|queue| std::mem::take(&mut queue.tasks).into_values()).collect()
+    }
+
+    pub fn drain(&mut self) -> Vec<T> {
+        self.queues.iter_mut().flat_map(|queue| std::mem::take(&mut queue.tasks).into_values()).collect()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.queues.iter().all(|queue| queue.tasks.is_empty())
+    }
+}
+
+impl Grant {
+    pub fn devices(&self) -> &[usize] {
+        &self.resources[..self.devices]
+    }
+}
+
+#[cfg(test)]
+#[path = "scheduler_tests.rs"]
+mod tests;

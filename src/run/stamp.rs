@@ -1,0 +1,66 @@
+//! What must be unchanged for a step that was emitted with `--cache` to keep its last success.
+//!
+//! Files are known by their size, inode and both of their times. Unlike ninja's own test, that
+//! notices an older file being put back.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use anyhow::Result;
+use blake3::Hasher;
+
+use crate::device::Device;
+use crate::exec::{self, Setup};
+use crate::plan::{Genrule, Input, Plan};
+
+/// The inherited variables that decide which programs and libraries a test gets.
+const SEARCH_PATHS: [&str; 4] = ["PATH", "LD_LIBRARY_PATH", "LD_PRELOAD", "PYTHONPATH"];
+
+/// `plan` holds one action, which could run on `devices`.
+pub fn of_inputs(plan: &Plan, setup: &Setup, devices: &[&Device]) -> Result<String> {
+    let mut hasher = Hasher::new();
+    let variables = SEARCH_PATHS.map(|name| std::env::var_os(name).unwrap_or_default());
+    let definition = (&plan.actions, &plan.file_sets, &plan.setting.workspace, &plan.setting.drivers);
+    serde_json::to_writer(&mut hasher, &(env!("CARGO_PKG_VERSION"), definition, devices, variables))?;
+    for input in plan.file_sets.iter().flatten() {
+        match input {
+            Input::Source(path) => add_files(&mut hasher, &setup.root, path)?,
+            Input::Generated(path) => add_files(&mut hasher, &setup.generated, path)?,
+            Input::Launcher { .. } => {}
+        }
+    }
+    if let Ok(python) = exec::interpreter() {
+        add_file(&mut hasher, &python);
+        // Installing or removing a package changes the folder that holds it.
+        let libraries = python.ancestors().nth(2).and_then(|prefix| prefix.join("lib").read_dir().ok());
+        let versions = libraries.into_iter().flatten().flatten();
+        let versions = versions.filter(|entry| entry.file_name().as_encoded_bytes().starts_with(b"python3"));
+        let mut packages: Vec<_> = versions.map(|entry| entry.path().join("site-packages")).collect();
+        packages.sort();
+        packages.iter().for_each(|folder| add_file(&mut hasher, folder));
+    }
+    Ok(hasher.finalize().to_hex().to_string())
+}
+
+/// Adds a genrule's outputs to the stamp of its inputs.
+pub fn with_outputs(inputs: &str, genrule: Option<&Genrule>, setup: &Setup) -> Result<String> {
+    let mut hasher = Hasher::new();
+    hasher.update(inputs.as_bytes());
+    for out in genrule.into_iter().flat_map(|genrule| &genrule.outs) {
+        add_files(&mut hasher, &setup.generated, out)?;
+    }
+    Ok(hasher.finalize().to_hex().to_string())
+}
+
+fn add_files(hasher: &mut Hasher, folder: &Path, path: &str) -> Result<()> {
+    exec::files_at(path, folder.join(path))?.iter().for_each(|(_, file)| add_file(hasher, file));
+    Ok(())
+}
+
+fn add_file(hasher: &mut Hasher, path: &Path) {
+    let state = path
+        .metadata()
+        .ok()
+        .map(|m| (m.size(), m.ino(), m.mtime(), m.mtime_nsec(), m.ctime(), m.ctime_nsec()));
+    hasher.update(format!("{path:?}{state:?}").as_bytes());
+}

@@ -1,0 +1,172 @@
+//! One run under ninja or CTest, which is many processes that share a folder.
+//!
+//! `begin` empties the folder, each step leaves a record there, and the verdict reads them.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+
+use super::{History, Options, Run, execute, stamp};
+use crate::device::{Decision, Machine};
+use crate::event::{Event, Outcome, Record};
+use crate::exec::Setup;
+use crate::file;
+use crate::plan::{Action, Plan, Step, StepsFile, Work};
+use crate::probe::Prober;
+use crate::spec::{Conduct, Status};
+
+pub struct StepRun {
+    pub steps: StepsFile,
+    /// Lasts for one run.
+    pub folder: PathBuf,
+    /// Lasts from run to run.
+    cache: PathBuf,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Success {
+    stamp: String,
+    outcome: Outcome,
+}
+
+impl StepRun {
+    pub fn open(path: &Path) -> Result<StepRun> {
+        let steps = StepsFile::open(path)?;
+        let (folder, cache) = (steps.folder.join("rulegen-run"), steps.folder.join("rulegen-cache"));
+        Ok(StepRun { steps, folder, cache })
+    }
+
+    pub fn begin(&self) -> Result<()> {
+        let renew = file::remove(&self.folder).and_then(|()| fs::create_dir_all(self.folder.join("records")));
+        renew.with_context(|| format!("cannot prepare {}", self.folder.display()))
+    }
+
+    /// Runs the step at an offset, unless what it waits for has failed or its last success stands.
+    pub fn step(&mut self, at: usize, prober: &Prober, report: &mut dyn FnMut(&Event)) -> Result<Record> {
+        let step = self.steps.step(at)?;
+        let path = self.record_of(&step.action);
+        // This stands if the process is killed.
+        let unfinished = Outcome::unattempted(&step.action, Status::Error, "its step did not finish".into());
+        file::replace(&path, &serde_json::to_vec(&unfinished)?)?;
+        let record = self.attempt(&step, prober, report)?;
+        file::replace(&path, &serde_json::to_vec(record.outcomes.first().unwrap_or(&unfinished))?)?;
+        Ok(record)
+    }
+
+    fn attempt(&mut self, step: &Step, prober: &Prober, report: &mut dyn FnMut(&Event)) -> Result<Record> {
+        let Step { action, wanted_by } = step;
+        let mut alone = |outcome: Outcome| {
+            report(&Event::Finished(&outcome));
+            Ok(Record { outcomes: vec![outcome], ..Record::default() })
+        };
+        let wanted_drivers = wanted_by.iter().flat_map(|needs| needs.drivers_to_probe());
+        let drivers = action.test().map_or_else(|| wanted_drivers.collect(), |test| test.drivers_to_probe());
+        let machine = prober.survey(drivers.into_iter().collect());
+        let can_run = |needs| matches!(machine.decide(needs), Decision::Run(_));
+        if action.test().is_none() && !wanted_by.iter().any(can_run) {
+            return alone(Outcome::unattempted(
+                action,
+                Status::Skipped,
+                "no test that needs it can run here".into(),
+            ));
+        }
+        let runnable = action.test().and_then(|test| test.needs.as_deref()).is_none_or(can_run);
+        for before in action.after.iter().filter(|_| runnable) {
+            let genrule = self.steps.step(*before)?.action;
+            let genrule = self.outcome_of(&genrule);
+            if !genrule.status.is_pass() {
+                return alone(Outcome::blocked(action, &genrule));
+            }
+        }
+
+        let (plan, options) = (self.steps.plan_of(action)?, self.options());
+        let conduct = Conduct::of(action.test().map_or(&[], |test| &test.tags))?;
+        let cacheable = self.steps.header.cache && runnable && !conduct.never_cached;
+        let inputs = cacheable.then(|| input_stamp(&plan, &options.setup, &machine)).flatten();
+        let genrule = if let Work::Genrule(genrule) = &action.work { Some(genrule) } else { None };
+        let stamp = || stamp::with_outputs(inputs.as_ref()?, genrule, &options.setup).ok();
+        let entry = self.cache.join("successes").join(file_name(action));
+        if let Some(stamp) = stamp()
+            && let Ok(last) = file::read_json::<Success>(&entry)
+            && last.stamp == stamp
+        {
+            return alone(Outcome { cached: true, log: None, attempts: Vec::new(), ..last.outcome });
+        }
+        if runnable {
+            file::remove(&entry)?;
+        }
+
+        let company = File::open(&self.folder)?;
+        if conduct.exclusive && runnable {
+            company.lock()?
+        } else {
+            company.lock_shared()?
+        }
+        let run =
+            Run { plan: &plan, prober, machine: &machine, options: &options, history: &History::default() };
+        let record = execute(&run, &[0], report)?;
+        if let [outcome @ Outcome { status: Status::Passed, .. }] = record.outcomes.as_slice()
+            && let Some(stamp) = stamp()
+        {
+            file::replace(&entry, &serde_json::to_vec(&Success { stamp, outcome: outcome.clone() })?)?;
+        }
+        Ok(record)
+    }
+
+    fn options(&self) -> Options {
+        let header = &self.steps.header;
+        let setup = Setup {
+            root: header.root.clone(),
+            generated: self.cache.join("bin"),
+            scratch: self.folder.join("scratch"),
+            workspace: header.setting.workspace.clone(),
+            ..Setup::default()
+        };
+        let (logs, retired) = (self.folder.join("logs"), Some(self.folder.join("retired")));
+        Options { setup, jobs: Some(1), logs, retired, ..Options::default() }
+    }
+
+    /// The records of the group or step at an offset, or else of every step that has run.
+    pub fn collect(&mut self, at: Option<usize>) -> Result<Record> {
+        let mut outcomes: Vec<Outcome> = match at {
+            Some(at) => self.steps.group(at)?.iter().map(|action| self.outcome_of(action)).collect(),
+            None => read_all(&self.folder.join("records"))?,
+        };
+        outcomes.sort_by(|a, b| a.label.cmp(&b.label));
+        Ok(Record { outcomes, retired: read_all(&self.folder.join("retired"))?, interrupted: false })
+    }
+
+    fn outcome_of(&self, action: &Action) -> Outcome {
+        file::read_json(&self.record_of(action)).unwrap_or_else(|error| {
+            Outcome::unattempted(action, Status::Error, format!("its step left no result: {error:#}"))
+        })
+    }
+
+    fn record_of(&self, action: &Action) -> PathBuf {
+        self.folder.join("records").join(file_name(action))
+    }
+}
+
+/// `None` if an input is missing, which the attempt will then report.
+fn input_stamp(plan: &Plan, setup: &Setup, machine: &Machine) -> Option<String> {
+    let needs = plan.actions[0].test().and_then(|test| test.needs.as_deref());
+    let devices = match needs.map(|needs| machine.decide(needs)) {
+        Some(Decision::Run(candidates)) => candidates.iter().map(|at| &machine.devices[*at]).collect(),
+        _ => Vec::new(),
+    };
+    stamp::of_inputs(plan, setup, &devices).ok()
+}
+
+fn file_name(action: &Action) -> String {
+    file::name_for(action.label.as_str()) + ".json"
+}
+
+fn read_all<T: serde::de::DeserializeOwned>(folder: &Path) -> Result<Vec<T>> {
+    let paths = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
+    paths
+        .filter(|path| path.extension().is_some_and(|e| e == "json"))
+        .map(|path| file::read_json(&path))
+        .collect()
+}

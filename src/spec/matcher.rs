@@ -1,0 +1,125 @@
+//! Picks cells of a suite by backend, source, parameters and the device that they get.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Context, Result, bail};
+use regex::RegexSet;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::Drivers;
+use crate::device::{Driver, Fact, Facts};
+use crate::suggest;
+
+/// One test of a suite, as a matcher sees it.
+#[derive(Debug)]
+pub struct Cell<'a> {
+    pub backend: &'a str,
+    pub driver: Driver,
+    pub src: &'a str,
+    pub stem: &'a str,
+    /// Each axis, its id, and its value as text.
+    pub axes: Vec<(&'a str, &'a str, &'a str)>,
+}
+
+#[derive(Debug, Default)]
+pub struct Matcher {
+    keys: Vec<(String, Vec<String>)>,
+    name: Option<RegexSet>,
+    /// The part that can only be evaluated once the test has its device.
+    pub device: Facts,
+}
+
+/// Settings that apply to a test when its device has certain facts.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct DeviceOverride<Text> {
+    pub when: Facts,
+    pub timeout_s: Option<u32>,
+    pub args: Vec<Text>,
+    pub env: BTreeMap<String, Text>,
+}
+
+impl Cell<'_> {
+    /// The spellings under which `key` matches this cell.
+    fn values(&self, key: &str) -> [&str; 2] {
+        match key {
+            "backend" => [self.backend; 2],
+            "driver" => [self.driver.as_str(); 2],
+            "src" => [self.src; 2],
+            _ => {
+                let axis = self.axes.iter().find(|(axis, ..)| *axis == key);
+                axis.map_or([""; 2], |(_, id, value)| [id, value])
+            }
+        }
+    }
+}
+
+impl Matcher {
+    /// Refuses a key or value that no cell has: it would match nothing, for ever.
+    pub fn parse(entry: &Value, cells: &[Cell], drivers: &Drivers) -> Result<Matcher> {
+        let entry = match entry {
+            Value::Object(entry) => entry.clone(),
+            Value::String(_) | Value::Array(_) => [("backend".into(), entry.clone())].into_iter().collect(),
+            other => bail!("a matcher is a backend's name or a dict, not {other}"),
+        };
+        let mut keys = vec!["backend", "src", "name", "driver"];
+        keys.extend(Fact::MATCHABLE.map(Fact::key));
+        keys.extend(cells.first().into_iter().flat_map(|cell| &cell.axes).map(|axis| axis.0));
+        let only_built_in = cells.iter().all(|cell| cell.driver.is_cpu() || cell.driver.is_gpu());
+        let mut matcher = Matcher::default();
+        for (key, value) in entry {
+            let mut any_of = texts(&value);
+            if !keys.contains(&key.as_str()) {
+                return Err(suggest::unknown("matcher key", &key, keys));
+            } else if let Some(fact) = Fact::MATCHABLE.into_iter().find(|fact| fact.key() == key) {
+                any_of.iter().filter(|_| only_built_in).try_for_each(|value| fact.check(value))?;
+                matcher.device.require(fact, any_of);
+            } else if key == "name" {
+                matcher.name = Some(RegexSet::new(&any_of).context("matcher key \"name\"")?);
+            } else {
+                let known: BTreeSet<&str> = cells.iter().flat_map(|c| c.values(&key)).collect();
+                for value in &mut any_of {
+                    if key == "driver" {
+                        *value = drivers.named(value)?.to_string();
+                    } else if !known.contains(value.as_str()) {
+                        return Err(suggest::unknown(&format!("{key} of this suite"), value, known));
+                    }
+                }
+                matcher.keys.push((key, any_of));
+            }
+        }
+        Ok(matcher)
+    }
+
+    /// Whether `cell` matches, provided that its device meets [`Matcher::device`].
+    pub fn matches(&self, cell: &Cell) -> bool {
+        let has = |(key, any_of): &(String, Vec<String>)| {
+            any_of.iter().any(|value| cell.values(key).contains(&value.as_str()))
+        };
+        let named = |name: &RegexSet| {
+            name.is_match(cell.stem) || cell.axes.iter().any(|(_, id, _)| name.is_match(id))
+        };
+        self.keys.iter().all(has)
+            && self.name.as_ref().is_none_or(named)
+            && (self.device.is_empty() || !cell.driver.is_cpu())
+    }
+}
+
+/// One value or a list of them, each as text.
+pub fn texts(value: &Value) -> Vec<String> {
+    match value {
+        Value::Array(values) => values.iter().map(param_text).collect(),
+        value => vec![param_text(value)],
+    }
+}
+
+/// A parameter's value as a test receives it: a string as it is, and a list or dict as JSON.
+pub fn param_text(value: &Value) -> String {
+    match value {
+        Value::String(text) => text.clone(),
+        Value::Bool(truth) => if *truth { "True" } else { "False" }.to_owned(),
+        Value::Null => "None".to_owned(),
+        other => other.to_string(),
+    }
+}

@@ -1,0 +1,18 @@
+//! Plain data that a definition or a command line states.
+
+mod conduct;
+mod filter;
+mod matcher;
+mod promise;
+mod settings;
+mod size;
+mod status;
+pub mod words;
+
+pub use conduct::Conduct;
+pub use filter::{Filter, Signed, has_tag};
+pub use matcher::{Cell, DeviceOverride, Matcher, param_text, texts};
+pub use promise::{Promises, Requirement};
+pub use settings::{Backend, DeclaredDriver, Drivers, Lane, Settings};
+pub use size::Size;
+pub use status::Status;

@@ -1,0 +1,98 @@
+//! What a run must have tested to be green, beyond having no failure.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::str::FromStr;
+
+use anyhow::{Result, bail};
+use serde::{Deserialize, Serialize};
+
+use crate::device::{ByteSize, Driver, Fact, Inventory, Needs};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Promises {
+    /// Devices that must be there, and on which a test must get a verdict.
+    pub required: Vec<Requirement>,
+    /// Backends on which a test must get a verdict.
+    pub backends: Vec<String>,
+    /// Devices that must be there.
+    pub offered: Vec<Needs>,
+    pub min_passed: usize,
+}
+
+/// `cuda`, `cuda=2` or `vulkan=software`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Requirement {
+    pub driver: Driver,
+    pub count: usize,
+    /// Whether a software device will do.
+    pub software: bool,
+}
+
+impl FromStr for Requirement {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> Result<Requirement> {
+        let (name, amount) = text.split_once('=').unwrap_or((text, "1"));
+        let (count, software) = match amount.parse() {
+            Ok(count) if count > 0 => (count, false),
+            _ if amount == "software" => (1, true),
+            _ => bail!("\"{text}\" is not DRIVER, DRIVER=COUNT or DRIVER=software"),
+        };
+        Ok(Requirement { driver: Driver::new(name), count, software })
+    }
+}
+
+impl fmt::Display for Requirement {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self.software, self.count) {
+            (true, _) => write!(f, "{}=software", self.driver),
+            (false, 1) => write!(f, "{}", self.driver),
+            (false, count) => write!(f, "{}={count}", self.driver),
+        }
+    }
+}
+
+impl Requirement {
+    pub fn needs(&self) -> Needs {
+        let count = if self.driver.is_cpu() { 0 } else { self.count };
+        Needs { hardware: !self.software, ..Needs::devices(self.driver.clone(), count) }
+    }
+}
+
+impl Promises {
+    pub fn extend(&mut self, more: &Promises) {
+        self.required.extend_from_slice(&more.required);
+        self.backends.extend_from_slice(&more.backends);
+        self.offered.extend_from_slice(&more.offered);
+        self.min_passed = self.min_passed.max(more.min_passed);
+    }
+
+    /// Promises a machine that offers at least what `inventory` lists.
+    pub fn offer(&mut self, inventory: &Inventory) {
+        let mut kinds: BTreeMap<_, Needs> = BTreeMap::new();
+        for device in &inventory.devices {
+            for driver in device.drivers.keys() {
+                let mut needs = Needs::devices(driver.clone(), 0);
+                needs.hardware = !device.software;
+                // A card that is sold as 80 GB reports a little less.
+                needs.memory = device.memory.map(|size| ByteSize(size.0 / 10 * 9));
+                for (fact, value) in [(Fact::Vendor, &device.vendor), (Fact::Arch, &device.arch)] {
+                    if let Some(value) = value {
+                        needs.facts.require(fact, vec![value.clone()]);
+                    }
+                }
+                let kind = (driver, &device.vendor, &device.arch, device.memory, device.software);
+                kinds.entry(kind).or_insert(needs).count += 1;
+            }
+        }
+        self.offered.extend(kinds.into_values());
+    }
+
+    /// The drivers that must be asked.
+    pub fn drivers(&self) -> Vec<Driver> {
+        let needs = self.required.iter().map(Requirement::needs).chain(self.offered.iter().cloned());
+        needs.flat_map(|needs| needs.drivers_to_probe()).collect()
+    }
+}
