@@ -112,10 +112,7 @@ fn dispatch(cli: Cli) -> Result {
         Command::Init(args) => init::init(args),
         Command::Exec(args) => exec::exec(args),
         Command::Worker => crate::exec::serve().blame(Code::Machine).map(|()| Code::Success),
-        Command::AskDriver { driver, check } => {
-            let works = crate::probe::answer(&Driver::new(&driver), check.as_deref());
-            Ok(if works { Code::Success } else { Code::Machine })
-        }
+        Command::AskDriver { driver, check } => crate::probe::answer(&Driver::new(&driver), check.as_deref()),
     }
 }
 

@@ -123,9 +123,9 @@ impl Inventory {
             let mut claims = vec![format!("the name \"{name}\"")];
             claims.push(format!("the UUID or PCI address \"{}\"", device.identity()));
             for (driver, selector) in &device.drivers {
-                // A name that is like no other is a driver of some other workspace.
+                // A name like no other is a driver of some other workspace. Short ones are all alike.
                 let near = crate::suggest::hint(driver.as_str(), drivers);
-                if !drivers.contains(&driver.as_str()) && !near.is_empty() {
+                if !drivers.contains(&driver.as_str()) && driver.as_str().len() > 3 && !near.is_empty() {
                     bail!("device \"{name}\" has the unknown driver \"{driver}\"{near}");
                 }
                 if *driver != Driver::VULKAN && !selector.is_empty() {

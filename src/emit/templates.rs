@@ -14,12 +14,13 @@ macro_rules! built_in {
     ($($name:literal),* $(,)?) => { [$(($name, include_str!(concat!("../../templates/", $name, ".hbs")))),*] };
 }
 
-const BUILT_IN: [(&str, &str); 12] = built_in![
+const BUILT_IN: [(&str, &str); 13] = built_in![
     "BUILD.bazel",
     "CTestCustom.cmake",
     "CTestTestfile.cmake",
     "MODULE.bazel",
     "WORKSPACE.bazel",
+    "bazel-defs.bzl",
     "bazel-exec.sh",
     "bazel-rule",
     "build.ninja",

@@ -115,7 +115,9 @@ impl Commands {
             command.env_remove(name);
         }
         command.envs(test.backend.as_deref().map(|backend| ("RULEGEN_BACKEND", backend)));
-        command.env("TEST_TIMEOUT", test.timeout_s.to_string());
+        command
+            .env("TEST_TARGET", errand.action.label.as_str())
+            .env("TEST_TIMEOUT", test.timeout_s.to_string());
         command.envs(setup.test_env.iter().map(|(name, value)| (name, value)));
         command.envs(test.env.iter().map(|(name, value)| (name, value.fill(&errand.variables).into_owned())));
         let given = command.get_envs().find(|(name, _)| *name == "PYTHONPATH").and_then(|(_, value)| value);
@@ -141,7 +143,6 @@ impl Commands {
         command.envs([
             ("BAZEL_TEST", "1"),
             ("TEST_SIZE", test.size.name()),
-            ("TEST_TARGET", errand.action.label.as_str()),
             ("TEST_WORKSPACE", &setup.workspace),
         ]);
         command.envs(setup.test_filter.as_ref().map(|filter| ("TESTBRIDGE_TEST_ONLY", filter)));

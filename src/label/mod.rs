@@ -50,7 +50,7 @@ impl Label {
         if repository.is_empty() || repository == workspace {
             return Ok(label);
         }
-        if let Some(bad) = repository.chars().find(|c| ":/\\".contains(*c) || c.is_control()) {
+        if let Some(bad) = repository.chars().find(|c| "@:/\\".contains(*c) || c.is_control()) {
             bail!("invalid label \"{text}\": a repository's name cannot hold {bad:?}");
         }
         Ok(Label(format!("@{repository}{label}").into()))

@@ -80,8 +80,9 @@ impl Expander<'_> {
     fn expand(&self, text: &str, quoted: bool) -> Result<String> {
         substitute(text, |name, operand| {
             let values = self.values(name, operand)?;
-            let is_gap = GAPS.iter().any(|(gap, _)| *gap == name);
-            Ok(if quoted && !is_gap { words::join(values) } else { values.join(" ") })
+            // As in Bazel, `$@`, `$(SRCS)` and their kin are left for the command to quote.
+            let bare = OF_A_GENRULE.contains(&name) || GAPS.iter().any(|(gap, _)| *gap == name);
+            Ok(if quoted && !bare { words::join(values) } else { values.join(" ") })
         })
     }
 

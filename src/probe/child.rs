@@ -16,8 +16,8 @@ pub const CHILD_COMMAND: &str = "ask-driver";
 const PREFIX: &str = "rulegen-finding:";
 
 /// Calls a built-in driver in this process, and prints what it found. With `check`, that is the
-/// one device to be checked, and the result says whether it works.
-pub fn answer(driver: &Driver, check: Option<&str>) -> bool {
+/// one device to be checked, and the exit code says whether it works.
+pub fn answer(driver: &Driver, check: Option<&str>) -> ! {
     // cudarc panics when a symbol is missing. That is a finding, and needs no backtrace.
     std::panic::set_hook(Box::new(|_| {}));
     let ask = || match driver.as_str() {
@@ -31,15 +31,14 @@ pub fn answer(driver: &Driver, check: Option<&str>) -> bool {
         Ok(Err(error)) => Finding::Broken(format!("{error:#}")),
         Err(panic) => Finding::Broken(panic.downcast_ref::<String>().cloned().unwrap_or_default()),
     };
-    match (check, finding) {
-        (None, finding) => println!("\n{PREFIX}{}", serde_json::json!(finding)),
-        (Some(_), Finding::Devices(_)) => {}
-        (Some(_), Finding::Absent(reason) | Finding::Broken(reason)) => {
-            println!("{reason}");
-            return false;
-        }
-    }
-    true
+    let (said, code) = match (check, finding) {
+        (None, finding) => (format!("{PREFIX}{}", serde_json::json!(finding)), 0),
+        (Some(_), Finding::Devices(_)) => (String::new(), 0),
+        (Some(_), Finding::Absent(reason) | Finding::Broken(reason)) => (reason, 1),
+    };
+    println!("\n{said}");
+    // SAFETY: ends the process, without the exit handlers in which a driver could still hang or talk.
+    unsafe { libc::_exit(code) }
 }
 
 pub fn ask_built_in(driver: &Driver, deadline: Duration) -> Finding {

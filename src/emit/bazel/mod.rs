@@ -21,6 +21,7 @@ use syntax::Rule;
 /// The package of the script through which Bazel calls `rulegen exec`.
 pub const WRAPPER_FOLDER: &str = "rulegen-bazel";
 const WRAPPER: &str = "exec.sh";
+const SPACED_TEST: &str = "spaced_test";
 const PUBLIC: &str = "//visibility:public";
 
 #[derive(Default)]
@@ -54,8 +55,8 @@ pub fn bazel(
         kept: targets.iter().copied().collect::<FxHashSet<_>>(),
     };
     let rules = targets.par_iter().chain(&suites).filter(|id| graph[**id].kind.is_rule());
-    let rules: Vec<(TargetId, Option<Rule>)> =
-        rules.map(|id| Ok((*id, translator.rule(*id)?))).collect::<Result<_>>()?;
+    let rules: Vec<(TargetId, Vec<Rule>)> =
+        rules.map(|id| Ok((*id, translator.rules(*id)?))).collect::<Result<_>>()?;
 
     let mut packages: BTreeMap<String, Package> = BTreeMap::new();
     let mut sources: BTreeSet<String> = BTreeSet::new();
@@ -67,9 +68,10 @@ pub fn bazel(
             package.exports.insert(target.label.name().to_owned(), visibility.collect());
         }
     }
-    let mut wrapped = false;
-    for (id, rule) in rules {
-        let Some(rule) = rule else { continue };
+    let (mut wrapped, mut spaced) = (false, false);
+    for (id, rule) in rules.into_iter().flat_map(|(id, rules)| rules.into_iter().map(move |rule| (id, rule)))
+    {
+        spaced |= rule.kind == SPACED_TEST;
         let home = graph[id].label.package();
         wrapped |= rule.wrapped;
         let used = graph.dependencies(id).map(|id| &graph[id]).filter(|used| used.kind == Kind::SourceFile);
@@ -111,6 +113,10 @@ pub fn bazel(
         let package = Package { exports: [(WRAPPER.to_owned(), Vec::new())].into(), ..Package::default() };
         files.insert(label::join(WRAPPER_FOLDER, "BUILD.bazel"), build_file(emission, package, None)?);
     }
+    if spaced {
+        let rule = emission.templates.render("bazel-defs.bzl", &json!({}))?;
+        files.insert(label::join(WRAPPER_FOLDER, "defs.bzl"), commented(&rule));
+    }
     add_root_files(emission, layout, in_place, &mut files)?;
     if !in_place {
         add_links(emission, layout, &sources, &mut files)?;
@@ -127,7 +133,8 @@ fn build_file(emission: &Emission, mut package: Package, visibility: Option<Vec<
     let mut rules: String =
         by_visibility.into_iter().map(|(visibility, names)| syntax::exports(names, visibility)).collect();
     for rule in &package.rules {
-        let values = json!({ "kind": rule.kind.name(), "name": syntax::string(&rule.name), "attributes": rule.attributes });
+        let values =
+            json!({ "kind": rule.kind, "name": syntax::string(&rule.name), "attributes": rule.attributes });
         rules += &emission.templates.render("bazel-rule", &values)?;
     }
     // rulegen does not enforce visibility, so what runs natively would otherwise fail to build.

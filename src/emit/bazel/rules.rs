@@ -4,18 +4,19 @@
 //! nothing of rulegen's stays plain, and any other is wrapped in a call to `rulegen exec`.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use anyhow::Result;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::syntax::{Expression, Rule};
-use super::{WRAPPER, WRAPPER_FOLDER};
+use super::{SPACED_TEST, WRAPPER, WRAPPER_FOLDER};
 use crate::device::CALLER_MASKS;
 use crate::graph::{Attr, Graph, Kind, Target, TargetId, Value};
 use crate::label::{self, Label};
 use crate::load::Layout;
-use crate::plan::{BazelTest, ProgramKind, Test, VERSION, pytest_files, uses_own_variables};
-use crate::spec::{Conduct, Drivers};
+use crate::plan::{BazelTest, ProgramKind, Test, Text, VERSION, pytest_files, uses_own_variables};
+use crate::spec::{Conduct, Drivers, words};
 use crate::{file, judge};
 
 /// What `rulegen exec` needs of the caller's environment, beside the device masks.
@@ -47,7 +48,7 @@ pub struct Translator<'a> {
 }
 
 impl Translator<'_> {
-    pub fn rule(&self, id: TargetId) -> Result<Option<Rule>> {
+    pub fn rules(&self, id: TargetId) -> Result<Vec<Rule>> {
         let target = &self.graph[id];
         let mut attributes = as_written(target);
         let test = self.tests.get(&target.label);
@@ -56,12 +57,12 @@ impl Translator<'_> {
             let tests = Expression::labels(tests.map(|test| &self.graph[test].label), target);
             // An empty list would mean every test of the package.
             if tests.is_empty() {
-                return Ok(None);
+                return Ok(Vec::new());
             }
             attributes.insert("tests", tests);
             attributes.insert("tags", Expression::strings(target.is_manual().then_some("manual")));
         } else if let Some(test) = test.filter(|test| !self.is_plain(target, test)) {
-            return self.wrapped(target, test, attributes).map(Some);
+            return self.wrapped(target, test, attributes);
         } else if let Some(test) = test {
             let pinning = test.needs.iter().flat_map(|needs| self.drivers.pinning().env(needs, &[]));
             let backend = test.backend.iter().map(|name| ("RULEGEN_BACKEND".to_owned(), name.to_string()));
@@ -79,7 +80,7 @@ impl Translator<'_> {
                 folder
             }]);
         }
-        Ok(Some(Rule::new(target, target.kind, attributes)))
+        Ok(vec![Rule::new(target.label.name(), target.kind.name(), attributes)])
     }
 
     fn is_plain(&self, target: &Target, test: &Test) -> bool {
@@ -95,11 +96,12 @@ impl Translator<'_> {
         test.needs.as_ref().is_none_or(|needs| needs.count == 0)
             && target.exact_timeout_s().is_none()
             && Conduct::of(&test.tags).is_ok_and(|conduct| conduct.groups.is_empty())
-            && !uses_own_variables(target)
+            && target.label.name().is_ascii()
+            && bazel_can_expand(target, test)
             && bazel_starts_it()
     }
 
-    fn wrapped(&self, target: &Target, test: &Test, mut attributes: Attributes) -> Result<Rule> {
+    fn wrapped(&self, target: &Target, test: &Test, mut attributes: Attributes) -> Result<Vec<Rule>> {
         let kept = [
             "args",
             "env",
@@ -114,13 +116,13 @@ impl Translator<'_> {
         ];
         attributes.retain(|name, _| kept.contains(name));
         let mut handed = Test { flaky: false, shards: None, ..test.clone() };
-        if uses_own_variables(target) {
-            attributes.retain(|name, _| !["args", "env"].contains(name));
-        } else {
+        if bazel_can_expand(target, test) {
             (handed.args, handed.env) = Default::default();
+        } else {
+            attributes.retain(|name, _| !["args", "env"].contains(name));
         }
         let uses_devices = test.needs.as_ref().is_some_and(|needs| needs.count > 0);
-        let drivers = if test.needs.is_some() { self.drivers.clone() } else { Drivers::default() };
+        let drivers = self.drivers.clone();
         let mut paths = match test.program.kind {
             ProgramKind::Pytest => pytest_files(self.layout, label::parent(&test.program.path)),
             _ => Vec::new(),
@@ -149,9 +151,24 @@ impl Translator<'_> {
             .or_default()
             .extend_list(declared.chain(INHERITED).chain(CALLER_MASKS));
         let handed = BazelTest { version: VERSION, label: target.label.clone(), test: handed, drivers };
-        let variable = (BazelTest::VARIABLE.to_owned(), serde_json::to_string(&handed)?);
+        let variable = (BazelTest::VARIABLE.to_owned(), ascii_json(&serde_json::to_string(&handed)?));
         attributes.entry("env").or_default().extend_dict([literal(variable)]);
-        Ok(Rule { wrapped: true, implicit_files, ..Rule::new(target, Kind::ShTest, attributes) })
+        let name = target.label.name();
+        // Bazel 7 runs a test whose name is not ASCII only where an ISO-8859-1 locale is installed.
+        // So such a name goes to a suite, which holds the test under an escaped one.
+        let runnable = if name.is_ascii() { name.to_owned() } else { file::name_for(name) };
+        let kind = if runnable.contains(' ') { SPACED_TEST } else { Kind::ShTest.name() };
+        let mut rules =
+            vec![Rule { wrapped: true, implicit_files, ..Rule::new(&runnable, kind, attributes) }];
+        if runnable != name {
+            let tests = ("tests", Expression::strings([format!(":{runnable}")]));
+            rules.push(Rule::new(
+                name,
+                Kind::TestSuite.name(),
+                [tests, ("tags", Expression::strings(["manual"]))].into(),
+            ));
+        }
+        Ok(rules)
     }
 
     /// A file outside every package belongs to the root package, which is emitted for it.
@@ -159,6 +176,28 @@ impl Translator<'_> {
         let package = self.layout.package_of(path).unwrap_or_default();
         Label::new(package, path[package.len()..].trim_start_matches('/'))
     }
+}
+
+/// Whether `args` and `env` would reach the test from Bazel as they do from rulegen. In `env`,
+/// Bazel 7 garbles what is not ASCII, and puts quotes around a location that a shell would need them for.
+fn bazel_can_expand(target: &Target, test: &Test) -> bool {
+    let arrives = |(name, written): &(Arc<str>, Arc<str>)| {
+        let needs_no_quotes =
+            || matches!(&test.env[&**name], Text::Plain(value) if words::quote(value) == **value);
+        written.is_ascii() && (!written.contains("$(") || needs_no_quotes())
+    };
+    !target.label.name().contains(' ')
+        && !uses_own_variables(target)
+        && target.backend().is_none_or(str::is_ascii)
+        && target.dict(Attr::Env).iter().all(arrives)
+}
+
+fn ascii_json(json: &str) -> String {
+    let escape = |unit: u16| match u8::try_from(unit) {
+        Ok(byte) if byte.is_ascii() => char::from(byte).to_string(),
+        _ => format!("\\u{unit:04x}"),
+    };
+    if json.is_ascii() { json.to_owned() } else { json.encode_utf16().map(escape).collect() }
 }
 
 /// Bazel expands the values of `env`.

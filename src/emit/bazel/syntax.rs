@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use rustc_hash::FxHashSet;
 
-use crate::graph::{Kind, Target};
+use super::{SPACED_TEST, WRAPPER_FOLDER};
+use crate::graph::Target;
 use crate::label::Label;
 
 pub enum Expression {
@@ -16,7 +17,7 @@ pub enum Expression {
 }
 
 pub struct Rule {
-    pub kind: Kind,
+    pub kind: &'static str,
     pub name: String,
     /// One to a line, indented.
     pub attributes: String,
@@ -78,7 +79,7 @@ impl Expression {
 }
 
 impl Rule {
-    pub fn new(target: &Target, kind: Kind, attributes: BTreeMap<&str, Expression>) -> Rule {
+    pub fn new(name: &str, kind: &'static str, attributes: BTreeMap<&str, Expression>) -> Rule {
         const FIRST: [&str; 5] = ["size", "timeout", "testonly", "srcs", "outs"];
         const SORTED: [&str; 7] = ["data", "deps", "srcs", "tags", "tests", "tools", "visibility"];
         let mut attributes: Vec<_> = attributes.into_iter().filter(|(_, value)| !value.is_empty()).collect();
@@ -87,12 +88,12 @@ impl Rule {
         let mut text = String::new();
         for (name, value) in attributes {
             // The order of these decides that of $(SRCS).
-            let ordered = name == "srcs" && matches!(kind, Kind::Genrule | Kind::Filegroup);
+            let ordered = name == "srcs" && matches!(kind, "genrule" | "filegroup");
             let value = match value {
                 Expression::Bare(bare) => bare,
                 Expression::Text(text) => string(&text),
                 Expression::List(items)
-                    if ordered && kind == Kind::Filegroup && !items.is_sorted_by_key(|i| sort_key(i)) =>
+                    if ordered && kind == "filegroup" && !items.is_sorted_by_key(|i| sort_key(i)) =>
                 {
                     text += "    # do not sort\n";
                     list(&items, 1)
@@ -107,13 +108,7 @@ impl Rule {
             };
             text.extend(["    ", name, " = ", &value, ",\n"]);
         }
-        Rule {
-            kind,
-            name: target.label.name().to_owned(),
-            attributes: text,
-            wrapped: false,
-            implicit_files: Vec::new(),
-        }
+        Rule { kind, name: name.to_owned(), attributes: text, wrapped: false, implicit_files: Vec::new() }
     }
 }
 
@@ -173,8 +168,7 @@ pub fn exports(names: Vec<String>, visibility: Vec<String>) -> String {
 }
 
 /// Bazel 8 no longer has the Python and shell rules built in.
-pub fn loads(kinds: &BTreeSet<Kind>) -> String {
-    let names: BTreeSet<&str> = kinds.iter().map(|kind| kind.name()).collect();
+pub fn loads(names: &BTreeSet<&str>) -> String {
     let python: Vec<String> =
         names.iter().filter(|name| name.starts_with("py_")).map(|name| string(name)).collect();
     let mut text = String::new();
@@ -183,6 +177,9 @@ pub fn loads(kinds: &BTreeSet<Kind>) -> String {
     }
     for name in names.iter().filter(|name| name.starts_with("sh_")) {
         text += &format!("load(\"@rules_shell//shell:{name}.bzl\", \"{name}\")\n");
+    }
+    if names.contains(SPACED_TEST) {
+        text += &format!("load(\"//{WRAPPER_FOLDER}:defs.bzl\", \"{SPACED_TEST}\")\n");
     }
     if text.is_empty() { text } else { text + "\n" }
 }

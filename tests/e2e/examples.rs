@@ -1,0 +1,61 @@
+//! What the project ships runs.
+
+use crate::workspace::{PROJECT, Workspace};
+
+fn example(name: &str) -> Workspace {
+    let ws = Workspace::empty("example");
+    ws.tool("cp", &["-r", &format!("{PROJECT}/examples/{name}/."), "."]).is(0);
+    ws
+}
+
+#[test]
+fn init_makes_a_workspace_that_runs_and_replaces_nothing() {
+    let ws = Workspace::empty("new");
+    ws.rulegen(&["init"]).is(0);
+    let results = ws.run(0, &["//suite:all"]);
+    assert_eq!(results.tests().len(), 8);
+    results.has("copy_test__target_backends__cpu", "passed", "");
+    ws.file("suite/copy_test.py", "mine").rulegen(&["init"]).is(2).says("nothing was written");
+    assert_eq!(ws.read("suite/copy_test.py"), "mine");
+    Workspace::new().rulegen(&["init"]).is(2).says("a workspace already");
+}
+
+#[test]
+#[ignore = "needs lavapipe"]
+fn the_quickstart_runs_on_vulkan() {
+    example("quickstart").run(0, &["//suite:all", "--backend=cpu,vulkan"]);
+}
+
+#[test]
+fn the_example_workspace_file_loads() {
+    let ws = Workspace::new();
+    ws.file("WORKSPACE", include_str!("../../WORKSPACE.example"))
+        .script("t.sh", "mark seen \"$TEST_WORKSPACE $NPU_VISIBLE_DEVICES\"");
+    ws.script("tools/npus.sh", r#"echo '{"devices": [{"name": "npu0", "drivers": {"npu": "0"}}]}'"#);
+    ws.build("", "e2e_test_suite(name = 's', srcs = ['t.sh'], backends = ['numpy', 'vulkan-spirv', 'npu'])");
+    ws.run(0, &["--backend=numpy,npu"]);
+    assert_eq!(ws.take_sorted("seen"), ["demo ", "demo 0"]);
+    ws.rulegen(&["run", "--lane=h100", "--device-limit=1"]).is(36).says("cuda=2 is required");
+}
+
+#[test]
+fn iree_checks_a_dozen_programs_on_the_cpu_and_catches_a_wrong_result() {
+    let ws = example("iree");
+    let results = ws.run(0, &["--device-limit=0"]);
+    assert_eq!((results.count("passed"), results.count("skipped")), (24, 36));
+    results.has("add__target_backends__cuda", "skipped", "cuda device").has(
+        "add__target_backends__rocm",
+        "skipped",
+        "hip device",
+    );
+    ws.file("e2e/programs/add.mlir", ws.read("e2e/programs/add.mlir").replace("addf", "subf"));
+    ws.rulegen(&["run", "//e2e:ops__check__program__add__target_backends__llvm-cpu"])
+        .is(3)
+        .says("does not match");
+}
+
+#[test]
+#[ignore = "needs lavapipe"]
+fn iree_runs_them_on_vulkan() {
+    assert_eq!(example("iree").run(0, &["--backend=vulkan-spirv"]).count("passed"), 12);
+}
