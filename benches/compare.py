@@ -30,7 +30,8 @@ def suite(name, srcs, backends, reference_backend):
         for src in srcs:
             tests.append("{}__{}__target_backends__{}".format(name, src[:-3], backend))
             flags = ["--reference_backend=" + reference_backend, "--target_backends=" + backend]
-            native.py_test(name = tests[-1], main = src, srcs = [src], args = flags, tags = ["driver=" + backend])
+            tags = ["driver=" + backend]
+            native.py_test(name = tests[-1], main = src, srcs = [src], args = flags, tags = tags)
     native.test_suite(name = name, tests = tests)
 """
 CMAKE = f"""

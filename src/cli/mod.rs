@@ -32,7 +32,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Run tests on the devices that are here
-    Run(run::Args),
+    Run(Box<run::Args>),
     /// List the tests that `run` would select
     List(list::Args),
     /// Show the devices, and which driver tags can run
@@ -105,7 +105,7 @@ fn dispatch(cli: Cli) -> Result {
         changed.with_context(|| format!("cannot change to {}", folder.display())).blame(Code::Usage)?;
     }
     match cli.command {
-        Command::Run(args) => run::run(args),
+        Command::Run(args) => run::run(*args),
         Command::List(args) => list::list(args),
         Command::Probe(args) => probe::probe(args),
         Command::Emit(args) => emit::emit(args),

@@ -54,7 +54,12 @@ impl Templates {
 
     /// The result ends in a line break, whether or not the template's file does.
     pub fn render(&self, name: &str, values: &impl Serialize) -> Result<String> {
-        let mut text = self.0.render(name, values).with_context(|| format!("in {FOLDER}/{name}.hbs"))?;
+        // `Handlebars::render` would reserve 8 KiB for each of very many short results.
+        let mut bytes = Vec::with_capacity(256);
+        self.0
+            .render_to_write(name, values, &mut bytes)
+            .with_context(|| format!("in {FOLDER}/{name}.hbs"))?;
+        let mut text = String::from_utf8(bytes)?;
         if !text.ends_with('\n') {
             text.push('\n');
         }

@@ -13,7 +13,10 @@ use crate::{probe, suggest};
 
 /// The tests of a suite state the same things, in attribute values that are shared.
 #[derive(Default)]
-pub struct NeedsReader(FxHashMap<([usize; 4], Option<u32>), Option<Arc<Needs>>>);
+pub struct NeedsReader(FxHashMap<Statement, Option<Arc<Needs>>>);
+
+/// The addresses of those values, and `devices`.
+type Statement = ([usize; 4], Option<u32>);
 
 impl NeedsReader {
     pub fn read(&mut self, test: &Target, settings: &Settings) -> Result<Option<Arc<Needs>>> {

@@ -1,6 +1,7 @@
 //! The functions of the WORKSPACE file.
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::sync::Arc;
 
 use anyhow::{Context as _, Result, bail};
@@ -46,10 +47,12 @@ fn known<'a>(eval: &Evaluator<'_, 'a, '_>) -> Option<&'a Settings> {
     Some(&*Context::of(eval).settings).filter(|settings| settings.name.is_some())
 }
 
-fn insert_once<K: Ord, V>(map: &mut BTreeMap<K, V>, what: &str, name: K, value: V) -> Result<NoneType>
-where
-    K: std::fmt::Display,
-{
+fn insert_once<K: Ord + Display, V>(
+    map: &mut BTreeMap<K, V>,
+    what: &str,
+    name: K,
+    value: V,
+) -> Result<NoneType> {
     if map.contains_key(&name) {
         bail!("the {what} \"{name}\" is declared twice");
     }

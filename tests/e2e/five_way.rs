@@ -77,7 +77,7 @@ e2e_test_suite(name = "shards", srcs = ["args.py"], backends = ["cpu", "cuda"], 
 py_test(name = "plain", main = "args.py", srcs = ["args.py"], deps = [":record"], args = ARGS, env = {"ODD": "$$x 'y\""})
 py_test(name = "located", main = "args.py", srcs = ["args.py", "record.py"], data = ["z part.txt"], env = {"ODD": "$(location z part.txt)"})
 sh_test(name = "slow", srcs = ["slow.sh"], timeout = 1)
-sh_test(name = "skips", srcs = ["skips.sh"], tags = ["driver=cuda"])
+sh_test(name = "skips", srcs = ["skips.sh"], tags = ["driver=cuda"], env_inherit = ["A", "B"])
 sh_test(name = "never", srcs = ["slow.sh"], tags = ["manual"])
 test_suite(name = "none", tags = ["no such tag"])
 "#;

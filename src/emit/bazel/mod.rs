@@ -47,6 +47,7 @@ pub fn bazel(
         graph,
         layout,
         drivers: &workspace.settings.drivers,
+        startable: rules::startable(layout, emission.plan),
         tests: emission
             .plan
             .tests()
@@ -132,6 +133,9 @@ fn build_file(emission: &Emission, mut package: Package, visibility: Option<Vec<
     }
     let mut rules: String =
         by_visibility.into_iter().map(|(visibility, names)| syntax::exports(names, visibility)).collect();
+    if package.rules.iter().any(|rule| rule.wrapped) {
+        rules += &rules::inherited(&emission.plan.setting.drivers);
+    }
     for rule in &package.rules {
         let values =
             json!({ "kind": rule.kind, "name": syntax::string(&rule.name), "attributes": rule.attributes });

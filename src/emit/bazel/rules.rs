@@ -7,15 +7,16 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::Result;
+use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::syntax::{Expression, Rule};
+use super::syntax::{self, Expression, Rule};
 use super::{SPACED_TEST, WRAPPER, WRAPPER_FOLDER};
 use crate::device::CALLER_MASKS;
 use crate::graph::{Attr, Graph, Kind, Target, TargetId, Value};
 use crate::label::{self, Label};
 use crate::load::Layout;
-use crate::plan::{BazelTest, ProgramKind, Test, Text, VERSION, pytest_files, uses_own_variables};
+use crate::plan::{BazelTest, Plan, ProgramKind, Test, Text, VERSION, pytest_files, uses_own_variables};
 use crate::spec::{Conduct, Drivers, words};
 use crate::{file, judge};
 
@@ -37,6 +38,15 @@ const INHERITED: [&str; 14] = [
     "VK_ICD_FILENAMES",
 ];
 
+const INHERITED_NAME: &str = "RULEGEN_ENV";
+
+/// The statement that lists those variables once for a BUILD file.
+pub fn inherited(drivers: &Drivers) -> String {
+    let declared = drivers.0.values().filter_map(|driver| driver.select_env.as_deref());
+    let names = declared.chain(INHERITED).chain(CALLER_MASKS).map(str::to_owned).collect();
+    format!("\n{INHERITED_NAME} = {}\n", syntax::sorted_list(names, 0))
+}
+
 type Attributes = BTreeMap<&'static str, Expression>;
 
 pub struct Translator<'a> {
@@ -45,6 +55,20 @@ pub struct Translator<'a> {
     pub drivers: &'a Drivers,
     pub tests: FxHashMap<&'a Label, &'a Test>,
     pub kept: FxHashSet<TargetId>,
+    /// The result of [`startable`].
+    pub startable: FxHashSet<(ProgramKind, &'a str)>,
+}
+
+/// The programs that Bazel can start, and whose exit code it can believe.
+pub fn startable<'a>(layout: &Layout, plan: &'a Plan) -> FxHashSet<(ProgramKind, &'a str)> {
+    let programs: FxHashSet<_> =
+        plan.tests().map(|(_, test)| (test.program.kind, &*test.program.path)).collect();
+    let is_startable = |(kind, path): &(ProgramKind, &str)| match kind {
+        ProgramKind::Python => !judge::only_defines_tests(&layout.root.join(path)),
+        ProgramKind::Executable => file::is_executable(&layout.root.join(path)),
+        ProgramKind::Pytest => false,
+    };
+    programs.into_par_iter().filter(is_startable).collect()
 }
 
 impl Translator<'_> {
@@ -84,36 +108,18 @@ impl Translator<'_> {
     }
 
     fn is_plain(&self, target: &Target, test: &Test) -> bool {
-        let source = self.layout.root.join(&test.program.path);
-        let bazel_starts_it = || match test.program.kind {
-            ProgramKind::Python => target.kind == Kind::PyTest && !judge::only_defines_tests(&source),
-            ProgramKind::Executable => {
-                let is_file = |label| self.graph.actual(label).kind == Kind::SourceFile;
-                target.labels(Attr::Srcs).iter().all(is_file) && file::is_executable(&source)
-            }
-            ProgramKind::Pytest => false,
-        };
+        let is_file = |label| self.graph.actual(label).kind == Kind::SourceFile;
         test.needs.as_ref().is_none_or(|needs| needs.count == 0)
             && target.exact_timeout_s().is_none()
             && Conduct::of(&test.tags).is_ok_and(|conduct| conduct.groups.is_empty())
             && target.label.name().is_ascii()
             && bazel_can_expand(target, test)
-            && bazel_starts_it()
+            && self.startable.contains(&(test.program.kind, &test.program.path))
+            && (target.kind == Kind::PyTest || target.labels(Attr::Srcs).iter().all(is_file))
     }
 
     fn wrapped(&self, target: &Target, test: &Test, mut attributes: Attributes) -> Result<Vec<Rule>> {
-        let kept = [
-            "args",
-            "env",
-            "env_inherit",
-            "flaky",
-            "local",
-            "shard_count",
-            "size",
-            "tags",
-            "testonly",
-            "visibility",
-        ];
+        let kept = ["args", "env", "flaky", "local", "shard_count", "size", "tags", "testonly", "visibility"];
         attributes.retain(|name, _| kept.contains(name));
         let mut handed = Test { flaky: false, shards: None, ..test.clone() };
         if bazel_can_expand(target, test) {
@@ -145,11 +151,9 @@ impl Translator<'_> {
         attributes.insert("timeout", Expression::Text("eternal".into()));
         // A sandbox has its own /tmp, and so could have leases that nobody else sees.
         attributes.entry("tags").or_default().extend_list(["external", "no-sandbox"]);
-        let declared = drivers.0.values().filter_map(|driver| driver.select_env.as_deref());
+        let own = target.texts(Attr::EnvInherit).iter().map(|name| format!(" + [{}]", syntax::string(name)));
         attributes
-            .entry("env_inherit")
-            .or_default()
-            .extend_list(declared.chain(INHERITED).chain(CALLER_MASKS));
+            .insert("env_inherit", Expression::Bare(INHERITED_NAME.to_owned() + &own.collect::<String>()));
         let handed = BazelTest { version: VERSION, label: target.label.clone(), test: handed, drivers };
         let variable = (BazelTest::VARIABLE.to_owned(), ascii_json(&serde_json::to_string(&handed)?));
         attributes.entry("env").or_default().extend_dict([literal(variable)]);
