@@ -1,14 +1,19 @@
 """Expands backend x source x parameters into tests."""
 
-load(":overrides.bzl", "overridden", "overrides_by_cell")
+load(":entries.bzl", "changed", "changes_by_cell")
 load(":params.bzl", "combinations")
+load(":sources.bzl", "PYTHON_ONLY", "command_of", "for_sh_test", "source_of", "with_data")
 
 _OWN = [
     "args",
     "auto_args",
     "backends",
     "backends_to_srcs",
+    "compile",
     "env",
+    "exclude",
+    "include",
+    "known_failing",
     "overrides",
     "params",
     "reference_backend",
@@ -16,13 +21,13 @@ _OWN = [
     "tags",
     "visibility",
 ]
-_FOR_PYTHON = ["imports", "legacy_create_init", "python_version", "runner", "srcs_version"]
-_FOR_ALL = [
+_PASSED_ON = [
     "data",
     "deps",
     "device_memory",
     "devices",
     "env_inherit",
+    "fixtures",
     "flaky",
     "local",
     "requires",
@@ -37,32 +42,45 @@ def _as_list(what, value):
         fail("%s must be a list, got %r" % (what, value))
     return list(value)
 
+def _as_dict(what, value):
+    if type(value) != "dict":
+        fail("%s must be a dict, got %r" % (what, value))
+    return value
+
 def _matrix(backends_to_srcs, srcs, backends):
-    if backends_to_srcs == None and srcs != None and backends != None:
-        return [(backend, _as_list("srcs", srcs)) for backend in _as_list("backends", backends)]
-    if type(backends_to_srcs) != "dict" or srcs != None or backends != None:
-        fail("give either the dict backends_to_srcs, or both srcs and backends")
+    if backends_to_srcs == None and srcs != None:
+        backends = rulegen.default_backends() if backends == None else _as_list("backends", backends)
+        return [(backend, _as_list("srcs", srcs)) for backend in backends]
+    if backends_to_srcs == None or srcs != None or backends != None:
+        fail("give either backends_to_srcs, or srcs and backends")
     return [
         (backend, _as_list("backends_to_srcs[%r]" % backend, listed))
-        for backend, listed in backends_to_srcs.items()
+        for backend, listed in _as_dict("backends_to_srcs", backends_to_srcs).items()
     ]
 
-def _source(src):
-    text = str(src)
-    name = text.rpartition(":")[2] if ":" in text else text
-    if text.startswith("//") and ":" not in text:
-        name = text.rpartition("/")[2]
-    before, _, extension = name.rpartition(".")
-    has_extension = before and not before.endswith("/") and "/" not in extension
-    return struct(text = text, srcs = [src], stem = before if has_extension else name, python = text.endswith(".py"))
+def _with_commands(attrs, runner, compile):
+    if runner == "pytest":
+        attrs, runner = attrs | {"runner": runner}, None
+    for what, attr, command in [("runner", "command", runner), ("compile", "compile", compile)]:
+        if command != None:
+            words, tools = command_of(what, command)
+            if type(command) == "string" and not tools:
+                rulegen.check_names("runner or label", [command], ["pytest"] if what == "runner" else [])
+            attrs = with_data(attrs, tools) | {attr: words}
+    return attrs
 
-def _for_program(attrs):
-    """The attributes of a test whose source is not Python. Its `deps` are only files to it."""
-    if attrs.get("runner"):
-        fail("runner = %r needs sources that end in .py" % attrs["runner"])
-    data = attrs.get("data") or []
-    kept = {key: value for key, value in attrs.items() if key not in _FOR_PYTHON and key != "deps"}
-    return kept | {"data": list(data) + [dep for dep in attrs.get("deps") or [] if dep not in data] or None}
+def _describe(column, source):
+    values = ["%s %r" % (axis, value) for axis, value in column.attrs.get("params", {}).items()]
+    return ", ".join(["backend %r" % column.backend, "source %r" % source.text] + values)
+
+def _fail_for_twins(test, prefix, columns):
+    twins = [
+        _describe(column, source)
+        for column in columns
+        for source in column.sources
+        if prefix + source.stem + column.suffix == test
+    ]
+    fail("two cells have the name %r:\n    %s" % (test, "\n    ".join(twins)))
 
 def e2e_test_suite(
         name,
@@ -71,7 +89,12 @@ def e2e_test_suite(
         srcs = None,
         backends = None,
         params = None,
+        exclude = None,
+        include = None,
+        known_failing = None,
         overrides = None,
+        runner = None,
+        compile = None,
         auto_args = True,
         args = None,
         env = None,
@@ -84,27 +107,33 @@ def e2e_test_suite(
       name: the suite's name, with which every test's name starts.
       backends_to_srcs: for each backend, the sources to run on it.
       reference_backend: passed to every test as `--reference_backend`.
-      srcs: with `backends`, the sources to run on all of them.
-      backends: the backends for `srcs`.
+      srcs: the sources to run on all of `backends`.
+      backends: the backends for `srcs`. By default, those that WORKSPACE or the run picks.
       params: axes that multiply the tests. See `combinations`.
+      exclude: matchers of the cells to skip.
+      include: if there are any, matchers of the only cells to run.
+      known_failing: matchers of the cells that are expected to fail, and how.
       overrides: dicts that change the attributes of the cells that their "when" matches.
+      runner: "pytest", or the label or the words of a program to which the sources are data.
+      compile: the words of a command to run before each test, without a device.
       auto_args: whether tests get the flags for their backends and parameters.
       args: arguments after those flags and the backend's own.
       env: variables, over the backend's own.
       tags: tags beside `driver=`. `manual` applies to the suite too.
       visibility: of the tests and the suite.
-      **kwargs: attributes of every test, such as `deps`, `timeout`, `runner` and `devices`.
+      **kwargs: attributes of every test, such as `deps`, `timeout`, `fixtures` and `devices`.
     """
-    rulegen.check_names("attribute of e2e_test_suite", kwargs.keys(), _OWN + _FOR_PYTHON + _FOR_ALL)
+    rulegen.check_names("attribute of e2e_test_suite", kwargs.keys(), _OWN + PYTHON_ONLY + _PASSED_ON)
     matrix = _matrix(backends_to_srcs, srcs, backends)
-    variants = combinations(params or {})
+    variants = combinations(_as_dict("params", params or {}))
+    common = _with_commands(kwargs, runner, compile)
     tags = _as_list("tags", tags or [])
     reference = []
     if reference_backend != None:
         rulegen.backend(reference_backend)
         reference = ["--reference_backend=" + reference_backend]
     sources = {src: None for _, listed in matrix for src in listed}
-    sources = {src: _source(src) for src in sources}
+    sources = {src: source_of(src) for src in sources}
 
     # What a column of the matrix shares is worked out once, since suites can be very large.
     columns = []
@@ -113,10 +142,10 @@ def e2e_test_suite(
         for variant in variants:
             flags = reference + ["--target_backends=" + backend_name]
             flags += ["--%s=%s" % (axis, text) for axis, (_, text) in variant.axes.items()]
-            attrs = kwargs | {
+            attrs = common | {
                 "args": [rulegen.quote(flag) for flag in flags if auto_args] + backend.args + _as_list("args", args or []),
                 "backend": backend_name,
-                "env": backend.env | (env or {}) or None,
+                "env": backend.env | _as_dict("env", env or {}) or None,
                 "params": variant.values or None,
                 "tags": ["driver=" + backend.driver] + tags,
                 "visibility": visibility,
@@ -130,30 +159,38 @@ def e2e_test_suite(
                 suffix = variant.suffix + "__target_backends__" + rulegen.name_part(backend_name),
             ))
 
-    changes = overrides and overrides_by_cell(overrides, [
+    # A test_suite with no tests would stand for every test of the package.
+    if not sources:
+        fail("the suite %r has no tests: no backend has a source" % name)
+
+    sections = {"exclude": exclude, "include": include, "known_failing": known_failing, "overrides": overrides}
+    entries = [(section, entry, section) for section, given in sections.items() for entry in _as_list(section, given or [])]
+    entries += rulegen.expectations(name)
+    changes = entries and changes_by_cell(entries, [
         struct(backend = column.backend, driver = column.driver, axes = column.axes, src = source.text, stem = source.stem)
         for column in columns
         for source in column.sources
-    ])
+    ], any_backend = srcs != None and backends == None)
+
     prefix = name + "__"
-    tests = []
+    by_python = "command" not in common
+    tests = {}
     for column in columns:
         shared, suffix = column.attrs, column.suffix
         for source in column.sources:
             test = prefix + source.stem + suffix
-            attrs = overridden(shared, changes[len(tests)]) if changes else shared
-            if source.python:
+            if test in tests:
+                _fail_for_twins(test, prefix, columns)
+            attrs = changed(shared, changes[len(tests)]) if changes else shared
+            if source.python and by_python:
                 native.py_test(name = test, main = source.text, srcs = source.srcs, **attrs)  # buildifier: disable=native-py
             else:
-                native.sh_test(name = test, srcs = source.srcs, **_for_program(attrs))  # buildifier: disable=native-sh-test
-            tests.append(test)
+                native.sh_test(name = test, srcs = source.srcs, **for_sh_test(attrs))  # buildifier: disable=native-sh-test
+            tests[test] = None
 
-    # A test_suite with no tests would stand for every test of the package.
-    if not tests:
-        fail("the suite %r has no tests: no backend has a source" % name)
     native.test_suite(
         name = name,
-        tests = tests,
+        tests = tests.keys(),
         tags = [tag for tag in tags if tag == "manual"],
         visibility = visibility,
     )

@@ -1,6 +1,6 @@
 //! What happens in a run, as values. Reports read nothing else.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
@@ -8,7 +8,7 @@ use crate::device::{Device, Driver};
 use crate::label::Label;
 use crate::plan::Action;
 use crate::process::Exit;
-use crate::spec::Status;
+use crate::spec::{Failure, Stage, Status};
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -18,7 +18,7 @@ pub enum Event<'a> {
         jobs: usize,
         devices: &'a [&'a Device],
     },
-    /// An attempt, known by `ticket` until it ends.
+    /// A job, known by `ticket` until it ends.
     Started {
         ticket: usize,
         label: &'a Label,
@@ -26,9 +26,14 @@ pub enum Event<'a> {
     },
     Ended {
         ticket: usize,
+    },
+    Retried {
         label: &'a Label,
         attempt: &'a Attempt,
-        retried: bool,
+    },
+    TeardownFailed {
+        reason: &'a str,
+        log: Option<&'a Path>,
     },
     /// Another process has what the test needs.
     Waiting {
@@ -50,6 +55,8 @@ pub struct Ending {
     pub xml: Option<PathBuf>,
     pub outputs: Option<PathBuf>,
     pub lapse: Option<Lapse>,
+    /// The worker's process id, if a fixture's set-up has left processes running under it.
+    pub server: Option<i32>,
 }
 
 /// A duty that an action did not do, whatever its exit code.
@@ -67,10 +74,16 @@ pub struct Attempt {
     pub shard: u32,
     pub run: u32,
     pub attempt: u32,
+    /// The last that it reached.
+    pub stage: Stage,
     pub status: Status,
     pub reason: String,
+    /// How it went wrong, if it did and had got as far as its work.
+    pub failure: Option<Failure>,
     pub duration_s: f64,
     pub devices: Vec<String>,
+    /// The devices whose facts its expectations were held against. A compile step has those of the test.
+    pub facts_from: Vec<String>,
     /// An attempt that prints nothing has no log.
     pub log: Option<PathBuf>,
     pub outputs: Option<PathBuf>,
@@ -91,6 +104,8 @@ pub struct Outcome {
     pub software: bool,
     pub duration_s: f64,
     pub cached: bool,
+    /// Whether `exclude` or `include` leaves it out. With `--run-excluded` it has still been tried.
+    pub excluded: bool,
     /// The log of the attempt that decided the status.
     pub log: Option<PathBuf>,
     pub attempts: Vec<Attempt>,
@@ -149,7 +164,15 @@ pub struct Verdict {
 
 impl Ending {
     pub fn lost(reason: String) -> Ending {
-        Ending { exit: Err(reason), duration_s: 0.0, log: None, xml: None, outputs: None, lapse: None }
+        Ending {
+            exit: Err(reason),
+            duration_s: 0.0,
+            log: None,
+            xml: None,
+            outputs: None,
+            lapse: None,
+            server: None,
+        }
     }
 }
 
@@ -168,6 +191,7 @@ impl Outcome {
             software: false,
             duration_s: 0.0,
             cached: false,
+            excluded: false,
             log: None,
             attempts: Vec::new(),
             fault: None,

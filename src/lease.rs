@@ -13,6 +13,7 @@ use std::fs::{self, File, OpenOptions, Permissions, TryLockError};
 use std::io;
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 
@@ -20,15 +21,19 @@ use crate::file;
 
 const LONGEST_NOTE: usize = 512;
 
+/// A run that is next says so at every try. One that has fallen silent, as after Ctrl-Z, is passed.
+const SILENCE: Duration = Duration::from_secs(2);
+
 /// One process's view of the resources that it may want.
 pub struct Leases {
-    resources: Vec<Resource>,
+    /// A device has a lock for each name that another process may know it by.
+    resources: Vec<Vec<Lock>>,
     /// The queues that this process stands in, once a request of this round has been refused.
-    standing: Option<BTreeSet<usize>>,
+    standing: Option<BTreeSet<String>>,
     who: String,
 }
 
-struct Resource {
+struct Lock {
     key: String,
     lease: File,
     busy: File,
@@ -38,54 +43,79 @@ struct Resource {
 }
 
 impl Leases {
-    pub fn open(keys: &[String]) -> Result<Leases> {
+    pub fn open(keys: &[Vec<String>]) -> Result<Leases> {
         let open = |key: &String| {
             let [lease, busy, queue] = ["lease", "busy", "queue"].map(|role| open_lock(key, role));
-            let key = key.clone();
-            Ok(Resource { key, lease: lease?, busy: busy?, queue: queue?, queued: false, users: 0 })
+            Ok(Lock { key: key.clone(), lease: lease?, busy: busy?, queue: queue?, queued: false, users: 0 })
         };
         let user =
             std::env::var("USER").unwrap_or_else(|_| format!("uid {}", rustix::process::getuid().as_raw()));
         Ok(Leases {
-            resources: keys.iter().map(open).collect::<Result<_>>()?,
+            resources: keys.iter().map(|keys| keys.iter().map(open).collect()).collect::<Result<_>>()?,
             standing: None,
             who: format!("pid {} of {user}", std::process::id()),
         })
     }
 
-    /// Takes all of `locks` and the first `count` of `options` that are free, or nothing.
-    pub fn take(&mut self, options: &[usize], count: usize, locks: &[usize]) -> Result<Option<Vec<usize>>> {
+    /// Takes the first `count` of `options` that are free and all of `locks`, or else nothing.
+    /// An `Err` inside holds the resources that it had to wait for.
+    pub fn take(
+        &mut self,
+        options: &[usize],
+        count: usize,
+        locks: &[usize],
+    ) -> Result<Result<Vec<usize>, Vec<usize>>> {
         let mut taken = Vec::new();
-        for (among, wanted) in [(options, count), (locks, count + locks.len())] {
+        // Locks come first, so that no device is kept idle for a test that could not use it yet.
+        for (among, wanted) in [(locks, locks.len()), (options, locks.len() + count)] {
             for &at in among {
-                if taken.len() < wanted && self.resources[at].take()? {
+                if taken.len() < wanted && self.take_one(at)? {
                     taken.push(at);
                 }
             }
             if taken.len() < wanted {
                 self.give_back(&taken);
-                self.queue_for([options, locks].concat())?;
-                return Ok(None);
+                self.queue_for(among)?;
+                return Ok(Err(among.iter().copied().filter(|at| !taken.contains(at)).collect()));
             }
         }
-        Ok(Some(taken))
+        taken.rotate_left(locks.len());
+        Ok(Ok(taken))
+    }
+
+    /// One more resource, which no other process can hold.
+    pub fn add_unshared(&mut self) {
+        self.resources.push(Vec::new());
+    }
+
+    fn take_one(&mut self, at: usize) -> Result<bool> {
+        let locks = &mut self.resources[at];
+        for next in 0..locks.len() {
+            if !locks[next].take()? {
+                locks[..next].iter_mut().for_each(Lock::give_back);
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
     /// Joins queues in one order, and stops at the first that is taken: then no two processes can
     /// each hold a queue that the other waits for.
-    fn queue_for(&mut self, mut wanted: Vec<usize>) -> Result<()> {
+    fn queue_for(&mut self, wanted: &[usize]) -> Result<()> {
         if self.standing.is_some() {
             return Ok(());
         }
-        wanted.sort_by_key(|at| &self.resources[*at].key);
+        let resources = self.resources.iter_mut().enumerate().filter(|(at, _)| wanted.contains(at));
+        let mut locks: Vec<&mut Lock> = resources.flat_map(|(_, locks)| locks).collect();
+        locks.sort_by(|a, b| a.key.cmp(&b.key));
         let standing = self.standing.insert(BTreeSet::new());
-        for at in wanted {
-            let resource = &mut self.resources[at];
-            resource.queued = resource.queued || try_lock(&resource.queue)?;
-            if !resource.queued {
+        for lock in locks {
+            lock.queued = lock.queued || try_lock(&lock.queue)?;
+            if !lock.queued {
                 break;
             }
-            standing.insert(at);
+            write_note(&lock.queue, &format!("a test that is next in line ({})", self.who));
+            standing.insert(lock.key.clone());
         }
         Ok(())
     }
@@ -94,10 +124,10 @@ impl Leases {
     /// Returns whether any was refused.
     pub fn end_round(&mut self) -> bool {
         let standing = self.standing.take();
-        for (at, resource) in self.resources.iter_mut().enumerate() {
-            if resource.queued && !standing.as_ref().is_some_and(|queues| queues.contains(&at)) {
-                let _ = resource.queue.unlock();
-                resource.queued = false;
+        for lock in self.resources.iter_mut().flatten() {
+            if lock.queued && !standing.as_ref().is_some_and(|queues| queues.contains(&lock.key)) {
+                let _ = lock.queue.unlock();
+                lock.queued = false;
             }
         }
         standing.is_some()
@@ -105,37 +135,39 @@ impl Leases {
 
     /// Tells whoever has to wait that `taken` are used by `label`.
     pub fn sign(&self, taken: &[usize], label: &str) {
-        for &at in taken {
-            let mut note = format!("{label} ({})\n", self.who).into_bytes();
-            note.truncate(LONGEST_NOTE);
-            let _ = self.resources[at].lease.write_all_at(&note, 0);
+        for lock in taken.iter().flat_map(|at| &self.resources[*at]) {
+            write_note(&lock.lease, &format!("{label} ({})", self.who));
         }
     }
 
     pub fn give_back(&mut self, taken: &[usize]) {
-        for &at in taken {
-            let resource = &mut self.resources[at];
-            resource.users -= 1;
-            if resource.users == 0 {
-                let _ = resource.lease.unlock();
-            }
-        }
+        taken.iter().for_each(|at| self.resources[*at].iter_mut().for_each(Lock::give_back));
     }
 
-    /// Who has the resource, or had it last, unless that is this process.
+    /// The other process that has the resource, or else the one that is next.
     pub fn holder(&self, at: usize) -> Option<String> {
-        let resource = Some(&self.resources[at]).filter(|resource| resource.users == 0)?;
+        let is_held = |file: &File| !try_lock(file).unwrap_or(false) || file.unlock().is_err();
+        let locks = || self.resources[at].iter();
+        let in_use = locks().filter(|lock| lock.users == 0 && (is_held(&lock.lease) || is_held(&lock.busy)));
+        let claimed = locks().filter(|lock| !lock.queued && is_held(&lock.queue));
+        let file = in_use.map(|lock| &lock.lease).chain(claimed.map(|lock| &lock.queue)).next()?;
         let mut note = [0; LONGEST_NOTE];
-        let length = resource.lease.read_at(&mut note, 0).unwrap_or(0);
+        let length = file.read_at(&mut note, 0).unwrap_or(0);
         let note = String::from_utf8_lossy(&note[..length]);
-        let note = note.lines().next().unwrap_or("another process");
-        Some(note.replace(char::is_control, "?")).filter(|note| !note.contains(&self.who))
+        Some(note.lines().next().unwrap_or("another process").replace(char::is_control, "?"))
     }
 }
 
-impl Resource {
+impl Lock {
     fn take(&mut self) -> Result<bool> {
-        if !self.queued && !try_lock(&self.queue)? {
+        let passing = !self.queued && try_lock(&self.queue)?;
+        let is_silent = || {
+            self.queue
+                .metadata()
+                .and_then(|m| m.modified())
+                .is_ok_and(|at| at.elapsed().unwrap_or(Duration::MAX) > SILENCE)
+        };
+        if !self.queued && !passing && !is_silent() {
             return Ok(false);
         }
         let mut taken = self.users > 0;
@@ -143,12 +175,25 @@ impl Resource {
             taken = try_lock(&self.busy)?;
             (if taken { &self.busy } else { &self.lease }).unlock()?;
         }
-        if !self.queued {
+        if passing {
             self.queue.unlock()?;
         }
         self.users += usize::from(taken);
         Ok(taken)
     }
+
+    fn give_back(&mut self) {
+        self.users -= 1;
+        if self.users == 0 {
+            let _ = self.lease.unlock();
+        }
+    }
+}
+
+fn write_note(file: &File, note: &str) {
+    let mut line = format!("{note}\n").into_bytes();
+    line.truncate(LONGEST_NOTE);
+    let _ = file.write_all_at(&line, 0);
 }
 
 /// Marks a leased resource as in use, for as long as this file or a child's copy of it is open.
@@ -195,7 +240,10 @@ fn open_or_create(folder: &Path, path: &Path) -> io::Result<File> {
         && error.kind() == io::ErrorKind::NotFound
     {
         // It gets its name only once everyone may use it.
-        fs::create_dir_all(folder)?;
+        if !folder.exists() {
+            fs::create_dir_all(folder)?;
+            fs::set_permissions(folder, Permissions::from_mode(0o1777))?;
+        }
         let fresh = tempfile::Builder::new().prefix(".rulegen-tmp").tempfile_in(folder)?;
         fresh.as_file().set_permissions(Permissions::from_mode(0o666))?;
         match fresh.persist_noclobber(path) {

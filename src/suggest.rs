@@ -26,7 +26,9 @@ pub fn unknown<S: AsRef<str>>(what: &str, name: &str, known: impl IntoIterator<I
     let known: Vec<S> = known.into_iter().collect();
     let known: Vec<&str> = known.iter().map(AsRef::as_ref).collect();
     let help = match hint(name, &known) {
-        hint if hint.is_empty() && !known.is_empty() => format!("; known: {}", known.join(", ")),
+        hint if hint.is_empty() && (1..=30).contains(&known.len()) => {
+            format!("; known: {}", known.join(", "))
+        }
         hint => hint,
     };
     anyhow::anyhow!("unknown {what} \"{name}\"{help}")

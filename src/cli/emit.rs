@@ -5,7 +5,7 @@ use std::path::{Component, Path, PathBuf};
 
 use anyhow::Context;
 
-use super::flags::{Devices, Require, Select, workspace_here};
+use super::flags::{Devices, Require, Select};
 use super::{Blame, Result, fail, print};
 use crate::device::Decision;
 use crate::emit::{self, Destination, Emission, PLAN_FILE, Templates, WRAPPER_FOLDER};
@@ -61,7 +61,7 @@ impl Format {
 
 pub fn emit(args: Args) -> Result {
     check_flags(&args)?;
-    let workspace = workspace_here()?;
+    let workspace = args.select.workspace()?;
     let (layout, settings) = (&workspace.layout, &workspace.settings);
     let promises = args.select.promises(&args.require, &settings.lanes, &settings.drivers)?;
     if args.format == Format::Build && (!promises.required.is_empty() || !promises.offered.is_empty()) {
@@ -81,7 +81,7 @@ pub fn emit(args: Args) -> Result {
     let folder =
         if args.in_place { layout.root.clone() } else { resolve(args.out.as_ref().unwrap_or(&default))? };
     if !args.in_place {
-        check_folder(&folder, &workspace, &selection)?;
+        check_folder(&folder, &workspace.layout.root)?;
     }
     let emission = Emission {
         plan: &plan,
@@ -141,7 +141,7 @@ fn check_flags(args: &Args) -> Result<()> {
 fn select(args: &Args, workspace: &Workspace) -> Result<Selection> {
     let for_bazel = args.format == Format::Build;
     let mut selection = match args.in_place {
-        true => workspace.select(&[Pattern::parse("//...", "", |_| false)?], true, &Filter::default())?,
+        true => workspace.select(&[Pattern::everything()], true, &Filter::default())?,
         false => args.select.apply(workspace, for_bazel)?,
     };
     let Selection { graph, rules } = &mut selection;
@@ -165,7 +165,7 @@ fn select(args: &Args, workspace: &Workspace) -> Result<Selection> {
 }
 
 /// An absolute path without links, even if its last parts are not there yet.
-fn resolve(path: &Path) -> Result<PathBuf> {
+pub fn resolve(path: &Path) -> Result<PathBuf> {
     let mut resolved = PathBuf::new();
     for part in std::path::absolute(path).blame(Code::Usage)?.components() {
         if part == Component::ParentDir {
@@ -185,34 +185,29 @@ fn relative(path: &Path, from: &Path) -> Result<String> {
 }
 
 /// An output folder is hidden from every later load, so it must hold nothing of the workspace.
-fn check_folder(folder: &Path, workspace: &Workspace, Selection { graph, .. }: &Selection) -> Result<()> {
-    let layout = &workspace.layout;
-    let inside = folder.strip_prefix(&layout.root).ok().and_then(Path::to_str);
-    let holds_sources = |inside: &str| {
-        let sources = graph.ids().map(|id| &graph[id]).filter(|target| target.kind == Kind::SourceFile);
-        sources.map(|source| source.label.path()).any(|path| Path::new(&path).starts_with(inside))
-            || walk_for_packages(workspace, inside)
-    };
-    let is_output =
-        |inside: &str| Path::new(inside).starts_with(OUTPUT_FOLDER) || folder.join(OUTPUT_MARKER).exists();
-    if layout.root.starts_with(folder)
-        || inside.is_some_and(|inside| folder.is_dir() && !is_output(inside) && holds_sources(inside))
+fn check_folder(folder: &Path, root: &Path) -> Result<()> {
+    let is_new = || folder.read_dir().map_or(true, |mut names| names.next().is_none());
+    let is_output = |inside: &Path| inside.starts_with(OUTPUT_FOLDER) || folder.join(OUTPUT_MARKER).exists();
+    let inside = folder.strip_prefix(root).ok().filter(|inside| !is_new() && !is_output(inside));
+    if root.starts_with(folder)
+        || inside.map(|inside| holds_definitions(root, inside)).transpose()? == Some(true)
     {
-        return fail(
-            Code::Usage,
-            format!(
-                "{} holds packages or sources of the workspace; give --out a folder of its own",
-                folder.display()
-            ),
-        );
+        let message = "holds packages or sources of the workspace; give --out a folder of its own";
+        return fail(Code::Usage, format!("{} {message}", folder.display()));
     }
     Ok(())
 }
 
-/// With a layout of its own, so that looking does not count as something that the output depends on.
-fn walk_for_packages(workspace: &Workspace, folder: &str) -> bool {
-    let layout = crate::load::Layout::find(&workspace.layout.root);
-    layout.and_then(|layout| layout.walk_packages(folder)).is_ok_and(|packages| !packages.is_empty())
+/// Loads the whole workspace, and apart, so that the output does not come to depend on all of it.
+fn holds_definitions(root: &Path, folder: &Path) -> Result<bool> {
+    let workspace = Workspace::open(root, &[])?;
+    let graph = workspace.select(&[Pattern::everything()], true, &Filter::default())?.graph;
+    let read = workspace.layout.consulted().into_iter().filter(|path| workspace.layout.is_file(path));
+    Ok(graph
+        .ids()
+        .map(|id| graph[id].label.path())
+        .chain(read)
+        .any(|path| Path::new(&path).starts_with(folder)))
 }
 
 /// The arguments that emit the same again, from the output folder.

@@ -5,13 +5,13 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 
-use super::flags::Devices;
+use super::flags::{Devices, enabled_backends};
 use super::{Blame, Result, print};
 use crate::event::{Code, Fault, Outcome, Record};
 use crate::exec::Setup;
 use crate::judge;
-use crate::plan::{Action, BazelTest, Plan, Setting, Work};
-use crate::report::{self, Terminal, TestOutput};
+use crate::plan::{BazelTest, Plan, Setting};
+use crate::report::{Results, Terminal, TestOutput};
 use crate::run::{self, History, Options, Run, StepRun};
 use crate::spec::Status;
 
@@ -51,7 +51,7 @@ pub fn exec(args: Args) -> Result {
 }
 
 fn under_ninja_or_ctest(args: &Args, path: &Path) -> Result {
-    let mut run = StepRun::open(path)?;
+    let mut run = StepRun::open(path, enabled_backends())?;
     let header = &run.steps.header;
     let mut prober = args.devices.prober(&header.root, &header.setting.drivers)?;
     prober.shared = Some(run.folder.join("probes"));
@@ -63,14 +63,15 @@ fn under_ninja_or_ctest(args: &Args, path: &Path) -> Result {
             Ok(if args.record_only && !record.interrupted { Code::Success } else { code_of(&record) })
         }
         at => {
-            let record = run.collect(at)?;
+            // Ninja can be asked for several targets, and the file is about all that has run.
+            let (record, all) = (run.collect(at)?, run.collect(None)?);
             let promises = &run.steps.header.setting.promises;
-            let used =
-                record.tests().filter(|test| !test.devices.is_empty()).flat_map(|test| test.drivers.clone());
-            let machine = prober.survey(used.chain(promises.drivers()).collect());
-            let verdict = judge::verdict(&record, promises, &machine);
+            let machine =
+                prober.survey(prober.asked_so_far().into_iter().chain(promises.drivers()).collect());
+            let [verdict, of_all] = [&record, &all].map(|record| judge::verdict(record, promises, &machine));
             terminal.close(&record, &verdict);
-            report::write_results(&run.folder.join("results.json"), &record, &verdict, &machine.devices)
+            Results::new(all, &of_all, &machine.devices)
+                .write(&run.folder.join("results.json"))
                 .blame(Code::Machine)?;
             Ok(verdict.code)
         }
@@ -82,7 +83,7 @@ fn code_of(record: &Record) -> Code {
         _ if record.interrupted => Code::Interrupted,
         Some(Outcome { fault: Some(Fault::Machine), .. }) => Code::Machine,
         Some(Outcome { status: Status::Skipped, .. }) => Code::Skipped,
-        Some(outcome) if outcome.status.is_pass() => Code::Success,
+        Some(outcome) if outcome.status.is_green() => Code::Success,
         _ => Code::TestsFailed,
     }
 }
@@ -90,13 +91,13 @@ fn code_of(record: &Record) -> Code {
 fn under_bazel(args: &Args) -> Result {
     let json = std::env::var(BazelTest::VARIABLE).map_err(anyhow::Error::from);
     let handed = json.and_then(|json| BazelTest::parse(&json));
-    let BazelTest { label, test, drivers, .. } =
+    let BazelTest { actions, drivers, .. } =
         handed.with_context(|| format!("cannot use {}", BazelTest::VARIABLE))?;
+    let plan = Plan { setting: Setting { drivers, ..Setting::default() }, actions, ..Plan::default() };
+    let (id, test) = plan.tests().next().with_context(|| format!("{} holds no test", BazelTest::VARIABLE))?;
     let root = std::env::current_dir().blame(Code::Machine)?;
-    let prober = args.devices.prober(&root, &drivers)?;
-    let machine = prober.survey(test.drivers_to_probe().into_iter().collect());
-
-    let filters = super::probe::tag_filters(&machine, test.tags.iter(), &drivers);
+    let prober = args.devices.prober(&root, &plan.setting.drivers)?;
+    let machine = prober.survey(plan.drivers_to_probe(test).into_iter().collect());
 
     let scratch = tempfile::tempdir().context("cannot make a scratch folder").blame(Code::Machine)?;
     let setup = Setup {
@@ -109,10 +110,6 @@ fn under_bazel(args: &Args) -> Result {
         ..Setup::default()
     };
     let options = Options { setup, jobs: Some(1), logs: scratch.path().join("logs"), ..Options::default() };
-    let action =
-        Action { label: label.clone(), inputs: Vec::new(), after: Vec::new(), work: Work::Test(test) };
-    let plan =
-        Plan { setting: Setting { drivers, ..Setting::default() }, actions: vec![action], ..Plan::default() };
     let run = Run {
         plan: &plan,
         prober: &prober,
@@ -121,12 +118,15 @@ fn under_bazel(args: &Args) -> Result {
         history: &History::default(),
     };
     let mut terminal = Terminal::for_step(TestOutput::Streamed);
-    let record = run::execute(&run, &[0], &mut |event| terminal.show(event)).blame(Code::Machine)?;
+    let record = run::execute(&run, &[id], &mut |event| terminal.show(event)).blame(Code::Machine)?;
     match code_of(&record) {
-        // A shard can be empty while the test as a whole has run.
-        Code::Skipped if is_empty_shard(&record) => Ok(Code::Success),
         Code::Skipped => {
-            let cure = if filters.ends_with('=') { format!("-- -{label}") } else { filters };
+            let tags = plan.tags_to_avoid(test, &machine);
+            let cure = if tags.is_empty() {
+                format!("-- -{}", plan.actions[id].label)
+            } else {
+                super::probe::tag_filters(&tags)
+            };
             print(|out| {
                 writeln!(
                     out,
@@ -137,10 +137,4 @@ fn under_bazel(args: &Args) -> Result {
         }
         code => Ok(code),
     }
-}
-
-/// The first shard gets the first case, so if there is any, it speaks for the test.
-fn is_empty_shard(record: &Record) -> bool {
-    let started = record.outcomes.iter().any(|outcome| !outcome.attempts.is_empty());
-    started && std::env::var("TEST_SHARD_INDEX").is_ok_and(|index| index != "0")
 }

@@ -38,9 +38,11 @@ pub struct Select {
         allow_hyphen_values = true
     )]
     sizes: Option<String>,
-    /// Keep the tests of these backends. A run then fails unless each gets a verdict
+    /// Leave out the tests of other backends [env: RULEGEN_BACKENDS]. With the flag, a run fails unless each gets a verdict
     #[arg(long = "backend", value_name = "NAME", value_delimiter = ',')]
     backends: Vec<String>,
+    #[arg(skip)]
+    enabled: Vec<String>,
     /// Use the tag filters and the promises of a lane of WORKSPACE
     #[arg(long, value_name = "NAME")]
     lane: Option<String>,
@@ -70,16 +72,35 @@ fn parse_limit(text: &str) -> std::result::Result<i64, std::num::ParseIntError> 
     if text.is_empty() { Ok(-1) } else { text.parse() }
 }
 
-pub fn workspace_here() -> Result<Workspace> {
-    Ok(Workspace::open(&std::env::current_dir().blame(Code::Machine)?)?)
+pub fn workspace_here(picked: &[String]) -> Result<Workspace> {
+    Ok(Workspace::open(&std::env::current_dir().blame(Code::Machine)?, picked)?)
+}
+
+/// The backends that RULEGEN_BACKENDS enables, if it names any.
+pub fn enabled_backends() -> Vec<String> {
+    let list = std::env::var("RULEGEN_BACKENDS").unwrap_or_default();
+    list.split([',', ';']).map(str::trim).filter(|name| !name.is_empty()).map(str::to_owned).collect()
 }
 
 impl Select {
+    /// What is emitted must not depend on the environment, so only `run` and `list` call this.
+    pub fn read_environment(&mut self) {
+        self.enabled = enabled_backends();
+    }
+
+    fn backends(&self) -> &[String] {
+        if self.backends.is_empty() { &self.enabled } else { &self.backends }
+    }
+
+    pub fn workspace(&self) -> Result<Workspace> {
+        workspace_here(self.backends())
+    }
+
     pub fn patterns(&self, cwd: &str, is_package: impl Fn(&str) -> bool) -> Result<Vec<Pattern>> {
         let parse = |text: &str| Pattern::parse(text, cwd, &is_package).blame(Code::Usage);
         let mut patterns = self.patterns.iter().map(|text| parse(text)).collect::<Result<Vec<_>>>()?;
         if patterns.iter().all(|pattern| pattern.negative) {
-            patterns.insert(0, parse("//...")?);
+            patterns.insert(0, Pattern::everything());
         }
         Ok(patterns)
     }
@@ -106,7 +127,7 @@ impl Select {
         Ok(Filter {
             tags: [signed(&self.tags)].into_iter().chain(of_lane).collect(),
             sizes,
-            backends: self.backends.clone(),
+            backends: self.backends().to_vec(),
         })
     }
 
@@ -116,8 +137,12 @@ impl Select {
         of_tests: impl Iterator<Item = &'a str> + Clone,
         check: impl Fn(&str) -> anyhow::Result<()>,
     ) -> Result<()> {
-        let strangers = self.backends.iter().filter(|name| !of_tests.clone().any(|known| known == *name));
-        strangers.into_iter().try_for_each(|name| check(name)).context("--backend").blame(Code::Usage)
+        let strangers = self.backends().iter().filter(|name| !of_tests.clone().any(|known| known == *name));
+        strangers
+            .into_iter()
+            .try_for_each(|name| check(name))
+            .context("in --backend or RULEGEN_BACKENDS")
+            .blame(Code::Usage)
     }
 
     pub fn apply(&self, workspace: &Workspace, include_manual: bool) -> Result<Selection> {

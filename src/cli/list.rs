@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use super::flags::{Select, workspace_here};
+use super::flags::Select;
 use super::{Result, print};
 use crate::event::Code;
 use crate::graph::{Kind, TargetId};
@@ -31,8 +31,9 @@ enum Output {
     Dot,
 }
 
-pub fn list(args: Args) -> Result {
-    let selection = args.select.apply(&workspace_here()?, args.include_manual)?;
+pub fn list(mut args: Args) -> Result {
+    args.select.read_environment();
+    let selection = args.select.apply(&args.select.workspace()?, args.include_manual)?;
     let (graph, tests): (_, Vec<TargetId>) = (&selection.graph, selection.tests().collect());
     print(|out| match args.output {
         Output::Label => tests.iter().try_for_each(|id| writeln!(out, "{}", graph[*id].label)),

@@ -1,5 +1,7 @@
 //! The command line: one file for each command.
 
+mod accept;
+mod discover;
 mod emit;
 mod exec;
 mod flags;
@@ -39,6 +41,10 @@ enum Command {
     Probe(probe::Args),
     /// Write the tests for ninja, CTest or Bazel, or as a plan
     Emit(emit::Args),
+    /// Write a program's cases to a list that a suite can use as an axis
+    Discover(discover::Args),
+    /// Update the expectations file from the results of a run
+    Accept(accept::Args),
     /// Make a small workspace that runs
     Init(init::Args),
     /// Run one action; emitted files call this
@@ -109,6 +115,8 @@ fn dispatch(cli: Cli) -> Result {
         Command::List(args) => list::list(args),
         Command::Probe(args) => probe::probe(args),
         Command::Emit(args) => emit::emit(args),
+        Command::Discover(args) => discover::discover(args),
+        Command::Accept(args) => accept::accept(args),
         Command::Init(args) => init::init(args),
         Command::Exec(args) => exec::exec(args),
         Command::Worker => crate::exec::serve().blame(Code::Machine).map(|()| Code::Success),

@@ -7,12 +7,13 @@ use serde_json::json;
 
 use super::flags::Devices;
 use super::{Blame, Result, print};
-use crate::device::{CPU_DRIVERS, Decision, Driver, Machine, Needs};
+use crate::device::{CPU_DRIVERS, Decision, Driver, Needs};
 use crate::event::Code;
 use crate::label::Pattern;
 use crate::load::{Layout, Workspace};
-use crate::report;
-use crate::spec::{Drivers, Filter};
+use crate::process::Signals;
+use crate::spec::Filter;
+use crate::{plan, report};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -28,18 +29,26 @@ pub struct Args {
 
 pub fn probe(args: Args) -> Result {
     let here = std::env::current_dir().blame(Code::Machine)?;
-    let workspace = Layout::root_above(&here).map(Workspace::open).transpose()?;
+    let workspace = Layout::root_above(&here).map(|root| Workspace::open(root, &[])).transpose()?;
     let drivers = workspace.as_ref().map(|workspace| workspace.settings.drivers.clone()).unwrap_or_default();
     let root = workspace.as_ref().map_or(&here, |workspace| &workspace.layout.root);
+    let interrupts = Signals::interrupts().blame(Code::Machine)?;
     let machine = args.devices.prober(root, &drivers)?.survey(drivers.accelerators().collect());
+    if interrupts.take() > 0 {
+        return Ok(Code::Interrupted);
+    }
     let decide = |driver: Driver| (driver.clone(), machine.decide(&Needs::devices(driver, 1)));
     let decisions: Vec<(Driver, Decision)> = drivers.accelerators().map(decide).collect();
 
-    let mut tags: BTreeSet<String> = drivers.accelerators().flat_map(|driver| driver.tags()).collect();
+    // A broken driver's tests stay in, so that they fail.
+    let absent = decisions.iter().filter(|(_, decision)| matches!(decision, Decision::Skip(_)));
+    let mut tags: BTreeSet<String> = absent.flat_map(|(driver, _)| driver.tags()).collect();
     if let Some(workspace) = workspace.as_ref().filter(|_| args.tag_filters) {
-        tags.extend(device_tags(workspace)?);
+        let plan =
+            plan::lower(workspace, &workspace.select(&[Pattern::everything()], true, &Filter::default())?)?;
+        tags.extend(plan.tests().flat_map(|(_, test)| plan.tags_to_avoid(test, &machine)));
     }
-    let filters = tag_filters(&machine, &tags, &drivers);
+    let filters = tag_filters(&tags);
     print(|out| {
         if args.json {
             let states =
@@ -68,25 +77,7 @@ pub fn probe(args: Args) -> Result {
     }
 }
 
-fn device_tags(workspace: &Workspace) -> anyhow::Result<BTreeSet<String>> {
-    let selection = workspace.select(&[Pattern::parse("//...", "", |_| false)?], true, &Filter::default())?;
-    let tests = selection.tests().map(|id| &selection.graph[id]);
-    let on_devices = tests.filter(|test| test.needs.as_ref().is_some_and(|needs| needs.count > 0));
-    Ok(on_devices.flat_map(|test| test.tags()).map(|tag| tag.to_string()).collect())
-}
-
-/// A broken driver's tests stay in, so that they fail.
-pub fn tag_filters<S: AsRef<str>>(
-    machine: &Machine,
-    tags: impl IntoIterator<Item = S>,
-    drivers: &Drivers,
-) -> String {
-    let names = drivers.names();
-    let is_absent = |tag: &S| {
-        let needs = Needs::default().with_tags([tag.as_ref()], &names).ok().flatten();
-        needs.is_some_and(|needs| matches!(machine.decide(&needs), Decision::Skip(_)))
-    };
-    let filters: Vec<String> =
-        tags.into_iter().filter(is_absent).map(|tag| format!("-{}", tag.as_ref())).collect();
+pub fn tag_filters<'a>(avoided: impl IntoIterator<Item = &'a String>) -> String {
+    let filters: Vec<String> = avoided.into_iter().map(|tag| format!("-{tag}")).collect();
     format!("--test_tag_filters={}", filters.join(","))
 }

@@ -7,13 +7,14 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, anyhow, ensure};
 use regex::Regex;
 
-use super::flags::{Devices, Require, Select, workspace_here};
+use super::flags::{Devices, Require, Select};
 use super::{Blame, Result};
 use crate::emit::PLAN_FILE;
 use crate::event::Code;
 use crate::exec::Setup;
 use crate::plan::{self, ActionId, Plan};
-use crate::report::{self, Terminal, TestOutput};
+use crate::process::Signals;
+use crate::report::{Results, Terminal, TestOutput};
 use crate::run::{self, History, Options, PerTest, Run, RunFolder};
 use crate::{judge, suggest};
 
@@ -25,8 +26,14 @@ pub struct Args {
     /// Stop at the first test that fails
     #[arg(long)]
     fail_fast: bool,
+    /// Also try the excluded tests, and list those that now pass
+    #[arg(long)]
+    run_excluded: bool,
+    /// Make every fixture afresh for each test
+    #[arg(long)]
+    no_fixture_cache: bool,
     /// Write the results as JSON
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", value_parser = parse_results)]
     results: Option<PathBuf>,
     /// Run an emitted plan, and read no Starlark
     #[arg(long, value_name = "FILE")]
@@ -76,6 +83,20 @@ struct TestFlags {
 #[derive(Clone)]
 struct Timeouts(Vec<u32>);
 
+/// With the file left out, the next word would be taken for it.
+fn parse_results(text: &str) -> anyhow::Result<PathBuf> {
+    let name = text.rsplit('/').next().unwrap_or_default();
+    let is_definition = ["BUILD", "WORKSPACE", "MODULE"]
+        .contains(&name.split('.').next().unwrap_or_default())
+        && !name.ends_with(".json");
+    ensure!(
+        !text.starts_with("//") && !text.starts_with(':') && name != "...",
+        "that is a pattern, where a file is wanted"
+    );
+    ensure!(!is_definition && !name.ends_with(".bzl"), "the results would replace a definition");
+    Ok(text.into())
+}
+
 fn parse_timeouts(text: &str) -> anyhow::Result<Timeouts> {
     // To Bazel, -1 means "as it is".
     let seconds = |part: &str| if part == "-1" { Ok(0) } else { part.parse() };
@@ -96,7 +117,8 @@ fn parse_per_test(text: &str) -> anyhow::Result<PerTest> {
     Ok(PerTest { labels: labels.map(Regex::new).transpose()?, count })
 }
 
-pub fn run(args: Args) -> Result {
+pub fn run(mut args: Args) -> Result {
+    args.select.read_environment();
     let (plan, root, tests) = match &args.plan {
         Some(path) => from_file(path, &args.select)?,
         None => from_definitions(&args.select)?,
@@ -111,8 +133,9 @@ pub fn run(args: Args) -> Result {
 
     let mut terminal = Terminal::new(args.test.output);
     let selected = tests.iter().filter_map(|id| plan.actions[*id].test());
-    let mut drivers: BTreeSet<_> = selected.flat_map(|test| test.drivers_to_probe()).collect();
+    let mut drivers: BTreeSet<_> = selected.flat_map(|test| plan.drivers_to_probe(test)).collect();
     drivers.extend(promises.drivers());
+    Signals::interrupts().blame(Code::Machine)?;
     let machine = prober.survey(drivers);
     let history = History::read(&output);
     let run = Run { plan: &plan, prober: &prober, machine: &machine, options: &options, history: &history };
@@ -121,13 +144,13 @@ pub fn run(args: Args) -> Result {
     terminal.close(&record, &verdict);
     history.update(&record);
     if let Some(path) = &args.results {
-        report::write_results(path, &record, &verdict, &machine.devices).blame(Code::Machine)?;
+        Results::new(record, &verdict, &machine.devices).write(path).blame(Code::Machine)?;
     }
     Ok(verdict.code)
 }
 
 fn from_definitions(select: &Select) -> Result<(Plan, PathBuf, Vec<ActionId>)> {
-    let workspace = workspace_here()?;
+    let workspace = select.workspace()?;
     let plan = plan::lower(&workspace, &select.apply(&workspace, false)?)?;
     let tests = plan.tests().map(|(id, _)| id).collect();
     Ok((plan, workspace.layout.root.clone(), tests))
@@ -156,21 +179,19 @@ fn options(args: &Args, plan: &Plan, root: PathBuf, folder: &Path) -> Result<Opt
         return Err(anyhow!("--run_under takes a command, not a label")).blame(Code::Usage);
     }
     let setup = Setup {
-        root,
-        generated: folder.join("bin"),
-        scratch: folder.join("scratch"),
-        workspace: plan.setting.workspace.clone(),
         test_args: test.args.clone(),
         test_env,
         test_filter: test.filter.clone(),
         run_under: test.run_under.clone(),
         stream,
-        under_bazel: false,
+        ..Setup::new(&root, folder, &plan.setting.workspace)
     };
     Ok(Options {
         setup,
         jobs: if stream { Some(1) } else { args.jobs.map(usize::from) },
         fail_fast: args.fail_fast,
+        run_excluded: args.run_excluded,
+        no_fixture_cache: args.no_fixture_cache,
         tests_per_device: args.tests_per_device.map(usize::from),
         timeouts_s: test.timeouts.clone().map(|timeouts| timeouts.0).unwrap_or_default(),
         runs: test.runs.clone(),

@@ -24,10 +24,12 @@ const INTEGRATED: [&str; 13] = [
 pub fn rank(arch: &str) -> Option<(&'static str, u32)> {
     if let Some(number) = arch.strip_prefix("sm_") {
         let number = number.strip_suffix(['a', 'f']).unwrap_or(number);
-        let rank = number.parse().ok().filter(|_| (2..=3).contains(&number.len()))?;
+        let rank = number.parse().ok().filter(|rank| (10..200).contains(rank))?;
         return Some(("nvidia", rank));
     }
-    let number = arch.strip_prefix("gfx").filter(|number| (3..=4).contains(&number.len()))?;
+    let number = arch
+        .strip_prefix("gfx")
+        .filter(|number| number.len() == 3 || (number.len() == 4 && number.starts_with('1')))?;
     Some(("amd", u32::from_str_radix(number, 16).ok()?))
 }
 

@@ -8,11 +8,15 @@ use serde::{Deserialize, Serialize};
 use super::{Device, arch};
 use crate::suggest;
 
-const VENDORS: [&str; 10] =
+pub const VENDORS: [&str; 10] =
     ["nvidia", "amd", "intel", "arm", "qualcomm", "apple", "imagination", "broadcom", "google", "mesa"];
 
 /// Short names for the Vulkan features that compute tests ask for most.
-const FEATURE_ALIASES: [(&str, &str); 5] = [
+pub const FEATURE_ALIASES: [(&str, &str); 9] = [
+    ("f16", "shaderFloat16"),
+    ("f64", "shaderFloat64"),
+    ("float16", "shaderFloat16"),
+    ("float64", "shaderFloat64"),
     ("fp16", "shaderFloat16"),
     ("fp64", "shaderFloat64"),
     ("int8", "shaderInt8"),
@@ -54,6 +58,8 @@ impl Fact {
             false => Err(suggest::unknown(self.key(), pattern, known)),
         };
         match self {
+            // A Vulkan vendor that has no name here is known by its number.
+            Fact::Vendor if pattern.starts_with("0x") => Ok(()),
             Fact::Vendor => among(&VENDORS),
             Fact::Category => among(&arch::CATEGORIES),
             Fact::Arch => terms(pattern).try_for_each(check_arch),
@@ -174,6 +180,11 @@ impl Facts {
 
     pub fn asks(&self, fact: Fact) -> bool {
         self.0.iter().any(|(asked, _)| *asked == fact)
+    }
+
+    /// Whether all of `devices` meet the conditions. Where there is no device, no condition holds.
+    pub fn hold_on(&self, devices: &[&Device]) -> bool {
+        self.is_empty() || (!devices.is_empty() && devices.iter().all(|device| self.unmet(device).is_none()))
     }
 
     /// The first condition that `device` does not meet, in words.

@@ -2,10 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
 
-use super::{ByteSize, Driver, arch};
+use super::facts::VENDORS;
+use super::{ByteSize, Driver, Fact, arch};
+use crate::suggest;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Inventory {
@@ -48,12 +50,24 @@ impl Device {
     ///
     /// NVIDIA's UUIDs agree between drivers, and tell the MIG slices of one address apart.
     /// AMD's UUIDs do not agree, so there the address comes first.
-    pub fn identity(&self) -> &str {
+    pub fn identity(&self) -> String {
         let (first, second) = match self.vendor.as_deref() {
             Some("nvidia") => (&self.uuid, &self.pci),
             _ => (&self.pci, &self.uuid),
         };
-        first.as_ref().or(second.as_ref()).unwrap_or(&self.name)
+        first.clone().or(second.clone()).unwrap_or_else(|| match self.drivers.keys().next() {
+            // Two declared drivers may both call their first device "dev0".
+            Some(driver) if !self.drivers.keys().any(Driver::is_gpu) => format!("{driver}-{}", self.name),
+            _ => self.name.clone(),
+        })
+    }
+
+    /// Everything that another process may know this device by. MIG slices share their address.
+    pub fn aliases(&self) -> Vec<String> {
+        let is_slice = self.drivers.values().chain(&self.model).any(|text| text.contains("MIG"));
+        let others = self.uuid.iter().chain(self.pci.iter().filter(|_| !is_slice));
+        let identity = self.identity();
+        [&identity].into_iter().chain(others.filter(|other| **other != identity)).cloned().collect()
     }
 
     /// The name, with a warning if it is no real GPU.
@@ -67,7 +81,12 @@ impl Device {
             self.uuid = self.drivers.get(&Driver::CUDA).cloned().filter(|id| id.len() > 32);
         }
         self.uuid = self.uuid.as_deref().map(uuid_digits);
-        self.pci = self.pci.as_deref().map(str::to_lowercase);
+        // nvidia-smi gives the domain eight digits, and lspci none.
+        let address = |pci: &str| match pci.rsplitn(3, ':').collect::<Vec<_>>().as_slice() {
+            [device, bus, domain] => format!("{:0>4}:{bus}:{device}", domain.trim_start_matches('0')),
+            _ => format!("0000:{pci}"),
+        };
+        self.pci = self.pci.as_deref().map(|pci| address(pci).to_lowercase());
         let implied = [(Driver::CUDA, "nvidia"), (Driver::HIP, "amd")]
             .into_iter()
             .find_map(|(driver, vendor)| self.drivers.contains_key(&driver).then_some(vendor));
@@ -120,13 +139,30 @@ impl Inventory {
             if name.is_empty() || name.contains(|c: char| c == ',' || c.is_control()) {
                 bail!("the device name {name:?} is empty, or holds a comma or a control character");
             }
+            if device.drivers.keys().all(Driver::is_gpu) {
+                let vendor =
+                    device.vendor.iter().filter(|vendor| suggest::nearest(vendor, VENDORS).is_some());
+                let arch =
+                    device.arch.iter().filter(|arch| arch.starts_with("sm") || arch.starts_with("gfx"));
+                let mut facts =
+                    vendor.map(|vendor| (Fact::Vendor, vendor)).chain(arch.map(|arch| (Fact::Arch, arch)));
+                facts
+                    .try_for_each(|(fact, value)| fact.check(value))
+                    .with_context(|| format!("device \"{name}\""))?;
+            }
             let mut claims = vec![format!("the name \"{name}\"")];
             claims.push(format!("the UUID or PCI address \"{}\"", device.identity()));
             for (driver, selector) in &device.drivers {
-                // A name like no other is a driver of some other workspace. Short ones are all alike.
-                let near = crate::suggest::hint(driver.as_str(), drivers);
-                if !drivers.contains(&driver.as_str()) && driver.as_str().len() > 3 && !near.is_empty() {
+                // A name like no other is a driver of some other workspace. Short ones are all
+                // alike, as "npu" and "cpu" are, so there only swapped letters count.
+                let letters = |name: &str| name.chars().collect::<BTreeSet<_>>();
+                let alike =
+                    |known: &&&str| driver.as_str().len() > 3 || letters(known) == letters(driver.as_str());
+                let near = suggest::hint(driver.as_str(), drivers.iter().filter(alike));
+                if !drivers.contains(&driver.as_str()) && !near.is_empty() {
                     bail!("device \"{name}\" has the unknown driver \"{driver}\"{near}");
+                } else if selector.is_empty() && [Driver::CUDA, Driver::HIP].contains(driver) {
+                    bail!("device \"{name}\" has an empty {driver} id, which would hide it from its tests");
                 }
                 if *driver != Driver::VULKAN && !selector.is_empty() {
                     claims.push(format!("the {driver} id \"{selector}\""));

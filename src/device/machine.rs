@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::masks::governs;
 use super::{Device, Driver, Masks, Needs};
 
 /// One driver's answer.
@@ -54,9 +55,18 @@ impl Machine {
             }
             machine.notes.insert(driver, notes.join("; "));
         }
+        for (driver, reason) in machine.broken.clone() {
+            if masks.drivers().any(|masked| *masked == driver)
+                && machine.devices.iter().any(|device| governs(&driver, device))
+            {
+                let reason = format!("only {driver} can tell which cards its mask leaves, and {reason}");
+                machine.broken.entry(Driver::VULKAN).or_insert(reason);
+            }
+        }
         masks.apply(&mut machine.devices, obeyed);
         let has_vulkan = |device: &Device| device.drivers.contains_key(&Driver::VULKAN);
-        if machine.devices.iter().any(|device| has_vulkan(device) && !device.software) {
+        let has_hardware = machine.devices.iter().any(|device| has_vulkan(device) && !device.software);
+        if has_hardware || machine.broken.contains_key(&Driver::VULKAN) {
             machine.devices.retain(|device| !(has_vulkan(device) && device.software));
         }
         machine

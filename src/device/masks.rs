@@ -11,6 +11,11 @@ pub const CUDA: &str = "CUDA_VISIBLE_DEVICES";
 pub const ROCR: &str = "ROCR_VISIBLE_DEVICES";
 pub const HIP: &str = "HIP_VISIBLE_DEVICES";
 
+/// Whether a declared `select_env` only repeats how a built-in driver is selected anyway.
+pub fn is_built_in(driver: &Driver, variable: &str) -> bool {
+    driver.is_gpu() && [CUDA, ROCR, HIP].contains(&variable)
+}
+
 impl Masks {
     /// `declared` holds the `select_env` of each driver that WORKSPACE declares.
     pub fn read(declared: &[(Driver, String)], get: impl Fn(&str) -> Option<String>) -> Masks {
@@ -20,7 +25,7 @@ impl Masks {
         let declared = declared
             .iter()
             .map(|(driver, variable)| (driver.clone(), variable.as_str()))
-            .filter(|(_, variable)| ![CUDA, ROCR, HIP].contains(variable));
+            .filter(|(driver, variable)| !is_built_in(driver, variable));
         let set = built_in
             .into_iter()
             .chain(declared)
@@ -66,7 +71,7 @@ impl Masks {
 }
 
 /// Vulkan has no mask, so a card is also bound by its vendor's when only Vulkan lists it.
-fn governs(driver: &Driver, device: &Device) -> bool {
+pub fn governs(driver: &Driver, device: &Device) -> bool {
     let vendor = match driver.as_str() {
         "cuda" => Some("nvidia"),
         "hip" => Some("amd"),

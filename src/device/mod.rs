@@ -12,7 +12,7 @@ mod size;
 mod tags;
 
 pub use driver::{CPU_DRIVERS, Driver};
-pub use facts::{Fact, Facts};
+pub use facts::{FEATURE_ALIASES, Fact, Facts};
 pub use inventory::{Device, Inventory};
 pub use machine::{Decision, Finding, Machine};
 pub use masks::Masks;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::masks::{CUDA, HIP, ROCR};
+use super::masks::{CUDA, HIP, ROCR, is_built_in};
 use super::{Device, Driver, Needs};
 
 /// The variables by which a caller limits the built-in drivers, or changes how they count.
@@ -52,8 +52,14 @@ impl Pinning {
                 set("MESA_VK_DEVICE_SELECT_FORCE_DEFAULT_DEVICE", "1".to_owned());
             }
         }
-        for (driver, variable) in self.declared.iter().filter(|(_, v)| ![CUDA, ROCR, HIP].contains(&&**v)) {
-            set(variable, selectors(driver).join(","));
+        // Drivers can share a variable. The one that has the test's devices decides it.
+        for (driver, variable) in
+            self.declared.iter().filter(|(driver, variable)| !is_built_in(driver, variable))
+        {
+            let (mask, own) = (env.entry(variable.clone()).or_default(), selectors(driver));
+            if !own.is_empty() {
+                *mask = own.join(",");
+            }
         }
         env
     }

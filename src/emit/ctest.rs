@@ -53,7 +53,12 @@ pub fn ctest(emission: &Emission) -> Result<Files> {
             ActionValues { name: quoted(action.label.as_str()), steps: &name, at: offsets[id], properties };
         templates.render("ctest-action", &values)
     };
-    let actions = (0..plan.actions.len()).into_par_iter().map(action).collect::<Result<Vec<_>>>()?.concat();
+    let actions = (0..plan.actions.len())
+        .into_par_iter()
+        .filter(|id| plan.actions[*id].fixture().is_none())
+        .map(action)
+        .collect::<Result<Vec<_>>>()?
+        .concat();
     let mut files = Files::new();
     let values = json!({ "actions": actions, "steps": name });
     for file in ["CTestTestfile.cmake", "CTestCustom.cmake"] {

@@ -74,7 +74,12 @@ pub fn ninja(emission: &Emission, regenerate: &[String], definitions: &BTreeSet<
         }
         Ok(text)
     };
-    let actions = (0..plan.actions.len()).into_par_iter().map(action).collect::<Result<Vec<_>>>()?.concat();
+    let actions = (0..plan.actions.len())
+        .into_par_iter()
+        .filter(|id| plan.actions[*id].fixture().is_none())
+        .map(action)
+        .collect::<Result<Vec<_>>>()?
+        .concat();
 
     let regenerate = words::join(regenerate);
     ensure!(

@@ -5,7 +5,8 @@ use rayon::prelude::*;
 use serde::Serialize;
 use serde_json::{json, to_string};
 
-use super::{Content, Emission, Files, MARK, NOTICE};
+use super::{Content, Emission, Files, NOTICE};
+use crate::file::MARK;
 use crate::plan::VERSION;
 
 pub const PLAN_FILE: &str = "plan.json";

@@ -5,7 +5,7 @@ use serde::Serialize;
 
 use super::{Content, Emission, NOTICE};
 use crate::device::Needs;
-use crate::plan::{Action, ActionId, Line, Plan, Step, StepsHeader, VERSION};
+use crate::plan::{ActionId, Line, Plan, Step, StepsHeader, VERSION};
 
 pub struct Steps {
     bytes: Vec<u8>,
@@ -25,9 +25,7 @@ impl Steps {
         })?;
         let sets: Vec<usize> = plan.file_sets.iter().map(|set| steps.push(set)).collect::<Result<_>>()?;
         for (action, wanted_by) in plan.actions.iter().zip(wanted_by(plan)) {
-            let inputs = action.inputs.iter().map(|set| sets[*set]).collect();
-            let after = action.after.iter().map(|before| steps.offsets[*before]).collect();
-            let action = Action { inputs, after, label: action.label.clone(), work: action.work.clone() };
+            let action = action.renumbered(|set| sets[set], |id| steps.offsets[id]);
             let at = steps.push(&Line::Step(Box::new(Step { action, wanted_by })))?;
             steps.offsets.push(at);
         }
@@ -57,6 +55,7 @@ fn wanted_by(plan: &Plan) -> Vec<Vec<Needs>> {
     let mut wanted: Vec<Vec<Needs>> = vec![Vec::new(); plan.actions.len()];
     for (id, action) in plan.actions.iter().enumerate().rev().filter(|(_, a)| !a.after.is_empty()) {
         let own = match action.test() {
+            Some(test) if test.is_always_excluded() => Vec::new(),
             Some(test) => vec![test.needs.as_deref().cloned().unwrap_or_default()],
             None => wanted[id].clone(),
         };

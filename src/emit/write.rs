@@ -1,14 +1,14 @@
 //! Puts emitted files in their place, and never over one that rulegen did not generate.
 
 use std::collections::BTreeSet;
-use std::fs::{self, File};
-use std::io::Read;
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail};
 use rayon::prelude::*;
 
-use super::{Content, Files, MARK, NOTICE};
+use super::{Content, Files, NOTICE};
+use crate::file::{MARK, is_generated};
 use crate::load::OUTPUT_MARKER;
 use crate::{file, label};
 
@@ -25,12 +25,6 @@ pub struct Changes<'a> {
     folder: &'a Path,
     stale: Vec<String>,
     fresh: Files,
-}
-
-pub fn is_generated(path: &Path) -> bool {
-    let mut start = Vec::new();
-    let read = File::open(path).and_then(|file| file.take(512).read_to_end(&mut start));
-    read.is_ok() && String::from_utf8_lossy(&start).contains(MARK)
 }
 
 impl Destination {

@@ -9,16 +9,16 @@ use std::process::Command;
 use std::rc::Rc;
 use std::time::Instant;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use rustc_hash::FxHashMap;
 
 use super::command::{Commands, Places};
 use super::folder::Folder;
 use super::python::PYTEST_PLUGIN;
 use super::tree::{Content, Files, Tree, files_at};
-use super::{ActionErrand, Errand, Job, Setup};
+use super::{ActionErrand, Errand, Job, Role, Setup};
 use crate::event::{Ending, Lapse};
-use crate::plan::{BIN_DIR, Genrule, Input, ProgramKind, SetId, Test, Work};
+use crate::plan::{BIN_DIR, COMPILED, Genrule, Input, OUTPUTS, ProgramKind, SetId, Test, Work};
 use crate::process::{self, Exit, Supervisor};
 use crate::{file, label, lease};
 
@@ -34,6 +34,8 @@ pub struct Bench {
     notes: Folder,
     sets: FxHashMap<SetId, (Vec<Input>, Option<Files>)>,
     spent: bool,
+    /// Whether a set-up has left processes running.
+    lingering: bool,
 }
 
 /// What an attempt needs besides its errand.
@@ -69,6 +71,7 @@ impl Bench {
             notes,
             sets: FxHashMap::default(),
             spent: false,
+            lingering: false,
         })
     }
 
@@ -80,7 +83,9 @@ impl Bench {
     pub fn attempt(&mut self, mut job: Job, control: BorrowedFd) -> Ending {
         if let Errand::Action(errand) = &mut job.errand {
             self.sets.extend(errand.sets.drain(..).map(|(id, inputs)| (id, (inputs, None))));
-            errand.variables.outputs = self.commands.places.outputs.to_string_lossy().into_owned();
+            errand
+                .variables
+                .insert(OUTPUTS.into(), self.commands.places.outputs.to_string_lossy().into_owned());
         }
         let call = Call { job: &job, control };
         let ending = match &job.errand {
@@ -92,14 +97,19 @@ impl Bench {
             Errand::Action(errand) => self.prepare(errand).and_then(|()| match &errand.action.work {
                 Work::Test(test) => self.test(errand, test, &call),
                 Work::Genrule(genrule) => self.genrule(errand, genrule, &call),
+                Work::Fixture(_) => bail!("a fixture comes as its set-up or its teardown"),
             }),
         };
         ending.unwrap_or_else(|error| Ending::lost(format!("{error:#}")))
     }
 
     fn prepare(&mut self, errand: &ActionErrand) -> Result<()> {
-        if self.commands.setup.under_bazel {
+        // A server is still using the files that its set-up had.
+        if self.lingering {
             return Ok(());
+        } else if self.commands.setup.under_bazel {
+            file::remove(&self.commands.places.xml)?;
+            return Ok(self.notes.renew()?);
         }
         for folder in [&self.tmp, &self.outputs, &self.notes] {
             folder.renew().with_context(|| format!("cannot prepare {}", folder.path.display()))?;
@@ -123,8 +133,8 @@ impl Bench {
                 Input::Launcher { path, program } => {
                     let made = inputs.contains(&Input::Generated(program.path.clone()));
                     let origin = if made { generated } else { root }.join(&program.path);
-                    let script = self.commands.launcher(program, &origin)?;
-                    files.push((label::join(workspace, path), Rc::new(Content::Script(script))));
+                    let launcher = self.commands.launcher(program, &origin)?;
+                    files.push((label::join(workspace, path), Rc::new(launcher)));
                     continue;
                 }
             };
@@ -143,6 +153,8 @@ impl Bench {
                 file::replace(&plugin, text.as_bytes())?;
             }
         }
+        let compiled = errand.variables.get(COMPILED).map(Path::new);
+        compiled.map(make_parent).transpose()?;
         let mut ending = match self.run(self.commands.test(errand, test, false)?, call) {
             // A script with no "#!" line, or one that names a program that is not there.
             Err(error) if error.is::<io::Error>() && test.program.kind == ProgramKind::Executable => {
@@ -152,7 +164,18 @@ impl Bench {
             }
             ending => ending,
         }
-        .with_context(|| format!("cannot start {}", test.program.path))?;
+        .with_context(|| {
+            format!(
+                "cannot start {}",
+                if test.program.path.is_empty() { "its program" } else { &test.program.path }
+            )
+        })?;
+        if errand.role != Role::Test {
+            let is_missing =
+                errand.role == (Role::Compile { makes: true }) && !compiled.is_some_and(Path::exists);
+            ending.lapse = is_missing.then(|| Lapse::MissingOutput("$(COMPILED)".into()));
+            return Ok(ending);
+        }
         let places = &self.commands.places;
         let noted = self.commands.setup.under_bazel || !self.notes.is_intact();
         if noted && places.premature_exit.exists() {
@@ -191,6 +214,16 @@ impl Bench {
                 std::os::unix::fs::symlink(generated.join(path), bin.join(path))?;
             }
         }
+        for input in errand.action.inputs.iter().flat_map(|set| &self.sets[set].0) {
+            // Where Bazel's tools look for their data.
+            if let Input::Launcher { path, .. } = input {
+                let places = &self.commands.places;
+                let _ = std::os::unix::fs::symlink(
+                    &places.runfiles,
+                    places.home.join(path).with_added_extension("runfiles"),
+                );
+            }
+        }
         let script = self.notes.path.join("genrule.sh");
         fs::write(&script, &genrule.script)?;
         let mut ending = self.run(self.commands.genrule(&script), call).context("cannot start bash")?;
@@ -225,12 +258,13 @@ impl Bench {
             process::die_with_parent(&mut command);
         }
         let start = Instant::now();
-        let running = self.supervisor.start(command)?;
+        let mut running = self.supervisor.start(command)?;
+        running.may_linger = matches!(&job.errand, Errand::Action(errand) if errand.role == Role::SetUp);
         let path = job.stem.with_added_extension("log");
         let stream = self.commands.setup.stream && matches!(job.errand, Errand::Action(_));
         // Most passing tests print nothing, so the log is made at its first byte.
         let mut log: Option<io::Result<File>> = None;
-        let exit = self.supervisor.finish(running, job.timeout, *control, &mut |bytes| {
+        let exit = self.supervisor.finish(&mut running, job.timeout, *control, &mut |bytes| {
             let file = log.get_or_insert_with(|| make_parent(&path).and_then(|()| File::create(&path)));
             if let Ok(open) = file
                 && let Err(error) = open.write_all(bytes)
@@ -242,17 +276,27 @@ impl Bench {
             }
         });
         self.spent = matches!(exit, Exit::Cancelled | Exit::Unkillable);
+        self.lingering = running.may_linger && exit == Exit::Code(0) && !process::children().is_empty();
+        if let Some(mut output) = running.output.filter(|_| self.lingering) {
+            // A server would stall on a full pipe, and die of a closed one.
+            make_parent(&path)?;
+            let mut log = fs::OpenOptions::new().create(true).append(true).open(&path)?;
+            rustix::io::ioctl_fionbio(&output, false)?;
+            std::thread::spawn(move || io::copy(&mut output, &mut log));
+        }
+        let server = self.lingering.then(|| rustix::process::getpid().as_raw_pid());
         let exit = match &log {
             Some(Err(error)) => Err(format!("cannot write its log {}: {error}", path.display())),
             _ => Ok(exit),
         };
         let duration_s = start.elapsed().as_secs_f64();
-        Ok(Ending { exit, duration_s, log: log.map(|_| path), xml: None, outputs: None, lapse: None })
+        Ok(Ending { exit, duration_s, log: log.map(|_| path), xml: None, outputs: None, lapse: None, server })
     }
 }
 
 impl Drop for Bench {
     fn drop(&mut self) {
+        process::kill_children(&[]);
         let _ = file::remove(&self.scratch);
     }
 }

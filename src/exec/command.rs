@@ -8,7 +8,8 @@ use std::process::Command;
 
 use anyhow::{Context, Result, anyhow, bail};
 
-use super::{ActionErrand, Setup, python};
+use super::tree::Content;
+use super::{ActionErrand, Role, Setup, python};
 use crate::file;
 use crate::plan::{BazelTest, Program, ProgramKind, Test};
 use crate::spec::words;
@@ -58,13 +59,16 @@ impl Commands {
         };
         Ok(match program.kind {
             ProgramKind::Python => vec![python()?, path.into()],
-            ProgramKind::Pytest => vec![python()?, "-m".into(), "rulegen_pytest".into(), path.into()],
+            ProgramKind::Pytest => {
+                vec![python()?, "-m".into(), "rulegen_pytest".into(), program.path.clone().into()]
+            }
             ProgramKind::Executable if by_interpreter || !file::is_executable(&path) => {
                 let interpreter =
                     interpreter_of(&path).with_context(|| format!("cannot start {}", program.path))?;
                 interpreter.into_iter().chain([path.into()]).collect()
             }
             ProgramKind::Executable => vec![path.into()],
+            ProgramKind::Command => Vec::new(),
         })
     }
 
@@ -74,13 +78,16 @@ impl Commands {
         inherited: Option<OsString>,
     ) -> Result<Vec<(&'static str, OsString)>> {
         match program.kind {
-            ProgramKind::Executable => Ok(Vec::new()),
+            ProgramKind::Executable | ProgramKind::Command => Ok(Vec::new()),
             _ => python::env(program, &self.places.home, &self.plugin, inherited),
         }
     }
 
-    /// A script that starts `program` from any folder.
-    pub fn launcher(&self, program: &Program, origin: &Path) -> Result<String> {
+    /// A file that starts `program` from any folder.
+    pub fn launcher(&self, program: &Program, origin: &Path) -> Result<Content> {
+        if program.kind == ProgramKind::Executable && file::is_executable(origin) {
+            return Ok(Content::Link(origin.to_owned()));
+        }
         let text = |word: &OsString| word.to_string_lossy().into_owned();
         let mut script = "#!/bin/sh\n".to_owned();
         for (name, value) in self.python_env(program, std::env::var_os("PYTHONPATH"))? {
@@ -88,28 +95,44 @@ impl Commands {
         }
         // The program's link is not in the tree yet, so its origin says how it starts.
         let argv = match program.kind {
-            ProgramKind::Executable => {
-                let interpreter =
-                    if file::is_executable(origin) { Vec::new() } else { interpreter_of(origin)? };
-                interpreter.into_iter().chain([self.places.home.join(&program.path).into()]).collect()
-            }
+            ProgramKind::Executable => interpreter_of(origin)?
+                .into_iter()
+                .chain([self.places.home.join(&program.path).into()])
+                .collect(),
             _ => self.argv(program, false)?,
         };
-        Ok(format!("{script}exec {} \"$@\"\n", words::join(argv.iter().map(text))))
+        Ok(Content::Script(format!("{script}exec {} \"$@\"\n", words::join(argv.iter().map(text)))))
     }
 
     pub fn test(&self, errand: &ActionErrand, test: &Test, by_interpreter: bool) -> Result<Command> {
         let Commands { setup, places, .. } = self;
         let mut argv = self.argv(&test.program, by_interpreter)?;
-        if let Some(prefix) = &setup.run_under {
+        argv.extend(test.args.iter().map(|arg| arg.fill(&errand.variables).into_owned().into()));
+        let is_test = errand.role == Role::Test;
+        if test.program.kind == ProgramKind::Command {
+            let name = argv.first().context("it has no program")?;
+            let found = which::which_in(name, std::env::var_os("PATH"), &places.home);
+            argv[0] = found
+                .ok()
+                .with_context(|| {
+                    format!("cannot start {}: it is not on PATH, or is not executable", name.display())
+                })?
+                .into();
+        }
+        if let Some(prefix) = setup.run_under.as_ref().filter(|_| is_test) {
             argv.splice(..0, ["bash", "-c", &format!("{prefix} \"$@\""), "run_under"].map(OsString::from));
         }
         let mut command = Command::new(&argv[0]);
-        command.args(&argv[1..]).current_dir(&places.home);
-        command.args(test.args.iter().map(|arg| arg.fill(&errand.variables).into_owned()));
-        command.args(&setup.test_args);
+        command.args(&argv[1..]).args(setup.test_args.iter().filter(|_| is_test)).current_dir(&places.home);
         if !setup.under_bazel {
             self.set_bazel_variables(&mut command, errand, test);
+        }
+        if let Some((shard, shards)) = errand.shard.zip(test.shards).filter(|_| is_test) {
+            for prefix in ["TEST", "GTEST"] {
+                command.env(format!("{prefix}_SHARD_INDEX"), shard.to_string());
+                command.env(format!("{prefix}_TOTAL_SHARDS"), shards.to_string());
+                command.env(format!("{prefix}_SHARD_STATUS_FILE"), &places.shard_status);
+            }
         }
         for name in [BazelTest::VARIABLE, "RULEGEN_BACKEND", "RULEGEN_DEVICES", "RULEGEN_DEVICE_IDS"] {
             command.env_remove(name);
@@ -142,19 +165,13 @@ impl Commands {
         ]);
         command.envs([
             ("BAZEL_TEST", "1"),
+            ("TEST_BINARY", &test.program.path),
             ("TEST_SIZE", test.size.name()),
             ("TEST_WORKSPACE", &setup.workspace),
         ]);
         command.envs(setup.test_filter.as_ref().map(|filter| ("TESTBRIDGE_TEST_ONLY", filter)));
         if let Some(run) = errand.run {
             command.envs(["TEST_RUN_NUMBER", "TEST_RANDOM_SEED"].map(|name| (name, run.to_string())));
-        }
-        if let Some((shard, shards)) = errand.shard.zip(test.shards) {
-            for prefix in ["TEST", "GTEST"] {
-                command.env(format!("{prefix}_SHARD_INDEX"), shard.to_string());
-                command.env(format!("{prefix}_TOTAL_SHARDS"), shards.to_string());
-                command.env(format!("{prefix}_SHARD_STATUS_FILE"), &places.shard_status);
-            }
         }
     }
 

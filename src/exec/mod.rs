@@ -11,7 +11,7 @@ mod tree;
 mod worker;
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -66,9 +66,43 @@ pub struct ActionErrand {
     pub action: Action,
     /// The action's file sets that this worker has not seen.
     pub sets: Vec<(SetId, Vec<Input>)>,
+    pub role: Role,
     pub variables: Variables,
     /// From 0, if the test has shards.
     pub shard: Option<u32>,
     /// From 1, if the test is run more than once.
     pub run: Option<u32>,
+}
+
+/// What a program is run for. Only a test gets the command line's arguments, and has a test's duties.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Role {
+    Test,
+    /// `makes` says whether it must create `$(COMPILED)`.
+    Compile {
+        makes: bool,
+    },
+    /// What it leaves running lives until the worker's next job has ended.
+    SetUp,
+    TearDown,
+}
+
+impl Setup {
+    /// For a run that keeps everything in `folder`.
+    pub fn new(root: &Path, folder: &Path, workspace: &str) -> Setup {
+        let (generated, scratch) = (folder.join("bin"), folder.join("scratch"));
+        Setup {
+            root: root.to_owned(),
+            generated,
+            scratch,
+            workspace: workspace.to_owned(),
+            ..Setup::default()
+        }
+    }
+}
+
+impl ActionErrand {
+    pub fn new(action: Action, role: Role) -> ActionErrand {
+        ActionErrand { action, sets: Vec::new(), role, variables: Variables::new(), shard: None, run: None }
+    }
 }

@@ -37,6 +37,8 @@ pub fn env(
     let beside = (!pytest).then(|| label::parent(&program.path));
     let folders = beside.into_iter().chain([""]).chain(program.imports.iter().map(String::as_str));
     let mut path: Vec<PathBuf> = folders.map(|folder| home.join(folder).components().collect()).collect();
+    // As in Bazel, a module can also be imported under the workspace's name.
+    path.extend(home.parent().map(Path::to_owned));
     path.extend(pytest.then(|| plugin.to_owned()));
     path.extend(inherited.iter().filter(|path| !path.is_empty()).flat_map(std::env::split_paths));
     let path =

@@ -68,6 +68,20 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
         items[:] = [item for item in items if item.nodeid in mine]
 
 
+def pytest_collection_finish(session: pytest.Session) -> None:
+    """For `rulegen discover`: lists the cases, and runs none."""
+    if listing := os.environ.get("RULEGEN_PYTEST_LIST"):
+        cases = (item.nodeid.partition("::")[2] + "\n" for item in session.items)
+        Path(listing).write_text("".join(cases), encoding="utf-8")
+        session.config.option.collectonly = True
+
+
+def pytest_keyboard_interrupt() -> None:
+    """`pytest.exit` comes here too, and can claim success with cases still to run."""
+    if notice := os.environ.get("TEST_PREMATURE_EXIT_FILE"):
+        Path(notice).touch()
+
+
 def main(file: str, *arguments: str) -> int:
     flags: dict[str, str] = {}
     rest = []
@@ -84,7 +98,9 @@ def main(file: str, *arguments: str) -> int:
         options.append(f"--junitxml={report}")
     if only := os.environ.get("TESTBRIDGE_TEST_ONLY"):
         options.append(f"-k={only}")
-    return int(pytest.main([*options, file, *rest]))
+    # An argument such as "$(SRC)::$(PARAM case)" picks from the file, and so takes its place.
+    whole = [] if any(argument.startswith(f"{file}::") for argument in rest) else [file]
+    return int(pytest.main([*options, *whole, *rest]))
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 //! Both ends of the conversation with a worker: a line of JSON each way for each job.
 
+use std::cell::Cell;
 use std::io::{BufRead, BufReader, Write};
 use std::net::Shutdown;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -26,6 +27,7 @@ pub struct Worker {
     child: Child,
     socket: BufReader<UnixStream>,
     known_sets: FxHashSet<SetId>,
+    cancelled: Cell<bool>,
 }
 
 impl Worker {
@@ -35,7 +37,12 @@ impl Worker {
         let mut command = process::own_command(WORKER_COMMAND);
         let child = command.stdin(OwnedFd::from(theirs)).process_group(0).spawn()?;
         send(&ours, setup)?;
-        Ok(Worker { child, socket: BufReader::new(ours), known_sets: FxHashSet::default() })
+        Ok(Worker {
+            child,
+            socket: BufReader::new(ours),
+            known_sets: FxHashSet::default(),
+            cancelled: Cell::new(false),
+        })
     }
 
     pub fn pid(&self) -> Pid {
@@ -60,7 +67,12 @@ impl Worker {
 
     /// Asks the job to end. The worker reports that, and exits.
     pub fn cancel(&self) {
+        self.cancelled.set(true);
         let _ = self.socket.get_ref().shutdown(Shutdown::Write);
+    }
+
+    pub fn is_cancelled(&self) -> bool {
+        self.cancelled.get()
     }
 
     /// Has the job killed at once. The worker exits without a word.

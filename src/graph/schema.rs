@@ -12,6 +12,7 @@ pub enum Kind {
     Genrule,
     Filegroup,
     Alias,
+    Fixture,
     SourceFile,
     GeneratedFile,
     /// A name that the package uses, and that is neither a target nor a file of the package.
@@ -59,9 +60,13 @@ macro_rules! attributes {
 attributes! {
     Actual "actual" Label,
     Args "args" Texts,
+    Axes "axes" Texts,
     Backend "backend" Text,
+    Cache "cache" Bool,
     Cmd "cmd" Text,
     CmdBash "cmd_bash" Text,
+    Command "command" Texts,
+    Compile "compile" Texts,
     Data "data" Labels,
     Deprecation "deprecation" Text,
     Deps "deps" Labels,
@@ -70,11 +75,14 @@ attributes! {
     Devices "devices" Int,
     Env "env" Dict,
     EnvInherit "env_inherit" Texts,
+    Excluded "excluded" Json,
     Executable "executable" Bool,
     Features "features" Texts,
+    Fixtures "fixtures" Labels,
     Flaky "flaky" Bool,
     Generator "generating rule" Label,
     Imports "imports" Texts,
+    KnownFailing "known_failing" Json,
     LegacyCreateInit "legacy_create_init" Bool,
     Licenses "licenses" Texts,
     Local "local" Bool,
@@ -91,6 +99,7 @@ attributes! {
     Srcs "srcs" Labels,
     SrcsVersion "srcs_version" Text,
     Tags "tags" Texts,
+    Teardown "teardown" Label,
     Testonly "testonly" Bool,
     Tests "tests" Labels,
     Timeout "timeout" TextOrInt,
@@ -106,13 +115,14 @@ const PROGRAM: &[Attr] = &[Args, Env];
 const TEST: &[Attr] = &[Size, Timeout, Flaky, ShardCount, Local, EnvInherit];
 const PYTHON: &[Attr] = &[Imports, SrcsVersion];
 const PYTHON_PROGRAM: &[Attr] = &[Main, PythonVersion, LegacyCreateInit];
-const BEYOND_BAZEL: &[Attr] = &[Backend, Params, Devices, DeviceMemory, Requires, DeviceOverrides];
+const BEYOND_BAZEL: &[Attr] = &[Backend, Params, DeviceOverrides, KnownFailing, Excluded, Compile];
+const NEEDS: &[Attr] = &[Devices, DeviceMemory, Requires, Fixtures];
 const GENRULE: &[Attr] = &[Srcs, Outs, Cmd, CmdBash, Tools, Executable, Message, Local, OutputToBindir];
 
 impl Attr {
     /// Whether Bazel's own rule has this attribute.
     pub fn is_bazels(self) -> bool {
-        self != Runner && !BEYOND_BAZEL.contains(&self)
+        ![BEYOND_BAZEL, NEEDS, &[Runner, Command]].iter().any(|group| group.contains(&self))
     }
 }
 
@@ -129,6 +139,7 @@ impl Kind {
             Kind::Genrule => "genrule",
             Kind::Filegroup => "filegroup",
             Kind::Alias => "alias",
+            Kind::Fixture => "fixture",
             Kind::SourceFile | Kind::Missing => "source file",
             Kind::GeneratedFile => "generated file",
         }
@@ -136,16 +147,17 @@ impl Kind {
 
     pub fn attributes(self) -> impl Iterator<Item = Attr> {
         let groups: &[&[Attr]] = match self {
-            Kind::PyTest => &[LIBRARY, PROGRAM, PYTHON_PROGRAM, TEST, BEYOND_BAZEL, PYTHON, &[Runner]],
+            Kind::PyTest => &[LIBRARY, PROGRAM, PYTHON_PROGRAM, TEST, BEYOND_BAZEL, NEEDS, PYTHON, &[Runner]],
             Kind::PyBinary => &[LIBRARY, PROGRAM, PYTHON, PYTHON_PROGRAM],
             Kind::PyLibrary => &[LIBRARY, PYTHON],
-            Kind::ShTest => &[LIBRARY, PROGRAM, TEST, BEYOND_BAZEL],
+            Kind::ShTest => &[LIBRARY, PROGRAM, TEST, BEYOND_BAZEL, NEEDS, &[Command]],
             Kind::ShBinary => &[LIBRARY, PROGRAM],
             Kind::ShLibrary => &[LIBRARY],
             Kind::TestSuite => &[&[Tests]],
             Kind::Genrule => &[GENRULE],
             Kind::Filegroup => &[&[Srcs, Data]],
             Kind::Alias => &[&[Actual]],
+            Kind::Fixture => &[LIBRARY, PROGRAM, NEEDS, &[Axes, Cache, Teardown, Timeout, Imports]],
             Kind::SourceFile | Kind::GeneratedFile | Kind::Missing => &[],
         };
         [&COMMON].into_iter().chain(groups).flat_map(|group| *group).copied()

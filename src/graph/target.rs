@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{Attr, Kind, TargetError};
 use crate::device::Needs;
 use crate::label::Label;
-use crate::spec::Size;
+use crate::spec::{Expectations, Size};
 
 pub type Texts = Arc<[Arc<str>]>;
 pub type Dict = Arc<[(Arc<str>, Arc<str>)]>;
@@ -28,6 +28,8 @@ pub struct Target {
     pub attrs: Box<[(Attr, Value)]>,
     /// What a test's tags and attributes ask of devices, if they say anything.
     pub needs: Option<Arc<Needs>>,
+    /// From its attributes and from the expectations file.
+    pub expect: Option<Arc<Expectations>>,
 }
 
 impl Target {
@@ -96,9 +98,8 @@ impl Target {
     /// A macro that does not set `backend` shows it in the test's arguments or its driver tag.
     pub fn backend(&self) -> Option<&str> {
         let after = |attr, prefix| self.texts(attr).iter().find_map(|text| text.strip_prefix(prefix));
-        self.text(Attr::Backend)
-            .or_else(|| after(Attr::Args, "--target_backends="))
-            .or_else(|| after(Attr::Tags, "driver="))
+        let named = |driver| after(Attr::Args, "--target_backends=").unwrap_or(driver);
+        self.text(Attr::Backend).or_else(|| after(Attr::Tags, "driver=").map(named))
     }
 
     /// The file or target that a test runs.

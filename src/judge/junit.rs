@@ -12,6 +12,8 @@ use crate::spec::Status;
 struct Cases {
     all: usize,
     skipped: usize,
+    /// Whether a suite says that it has failures.
+    counts_failures: bool,
     first_failed: Option<String>,
     first_excuse: Option<String>,
 }
@@ -22,6 +24,9 @@ pub fn objection(report: &Path) -> Option<(Status, String)> {
         Err(error) => Some((Status::Error, format!("its XML report is unreadable: {error:#}"))),
         Ok(Cases { first_failed: Some(case), .. }) => {
             Some((Status::Failed, format!("exited with 0, but its XML report says that {case} failed")))
+        }
+        Ok(Cases { counts_failures: true, .. }) => {
+            Some((Status::Failed, "exited with 0, but its XML report counts failures".into()))
         }
         Ok(Cases { all: 0, .. }) => Some((Status::Skipped, "its XML report has no test case".into())),
         Ok(Cases { all, skipped, first_excuse, .. }) if skipped >= all => {
@@ -48,6 +53,12 @@ fn count(report: &Path) -> Result<Cases> {
                         let marks = ["status", "result"].map(|key| attribute(&element, key));
                         let not_run = |mark: &String| matches!(&**mark, "notrun" | "skipped" | "suppressed");
                         skipped = marks.iter().flatten().any(not_run);
+                    }
+                    "testsuite" | "testsuites" => {
+                        let mut counts =
+                            ["failures", "errors"].into_iter().filter_map(|key| attribute(&element, key));
+                        cases.counts_failures |=
+                            counts.any(|count| count.parse().is_ok_and(|count: u64| count > 0));
                     }
                     "skipped" => {
                         skipped = true;

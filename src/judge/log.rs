@@ -26,38 +26,57 @@ pub fn last_line(log: &Path) -> Option<String> {
 
 /// Whether the log ends as those of CUDA, HIP, Vulkan and their frameworks do when memory runs out.
 pub fn ran_out_of_memory(log: &Path) -> bool {
-    const SIGNS: [&str; 7] = [
-        "outofmemory",
-        "outofdevicememory",
-        "outofgpumemory",
-        "errormemoryallocation",
-        "statusallocfailed",
-        "resourceexhausted",
-        "oomwhenallocating",
-    ];
-    let (mut text, _) = tail(log, 1 << 20).unwrap_or_default();
-    text.retain(|c| !" _-".contains(c));
-    text.make_ascii_lowercase();
-    SIGNS.iter().any(|sign| text.contains(sign))
+    static SIGN: LazyLock<Regex> = LazyLock::new(|| {
+        let words = "out of (device |gpu |host )?memory|(cuda|vk)_error_out_of_(device_)?memory|(hiperror)?outof(gpu)?memory(error|exception)?\
+            |cudaerrormemoryallocation|[a-z]+_status_alloc_failed|resource_exhausted|oom when allocating";
+        Regex::new(&format!(r"(?i-u)\b({words})\b")).expect("a valid pattern")
+    });
+    // A framework's line about a case that passed, or that is starting, may hold such words in its name.
+    let is_progress =
+        |line: &&str| ["OK ]", "[ RUN", "PASSED", "... ok"].iter().any(|mark| line.contains(mark));
+    let (text, _) = tail(log, 1 << 18).unwrap_or_default();
+    text.lines().filter(|line| !is_progress(line)).any(|line| SIGN.is_match(line))
 }
 
 /// unittest writes no XML, and exits with 0 when it ran nothing, or when `exit=False` hides a failure.
 pub fn unittest_objection(log: &Path) -> Option<(Status, String)> {
     static SUMMARY: LazyLock<Regex> = LazyLock::new(|| {
-        let pattern =
-            r"(?m-u)^Ran (\d+) tests? in [\d.]+s\n\n(OK|FAILED|NO TESTS RAN)(?: \((?:skipped=(\d+)\))?)?";
+        let pattern = r"(?m-u)^Ran (\d+) tests? in [\d.]+s\n\n(OK|FAILED|NO TESTS RAN)(?: \((?:skipped=(\d+))?(?:, )?(?:expected failures=(\d+))?)?";
         Regex::new(pattern).expect("a valid pattern")
     });
     let (text, _) = tail(log, 1 << 16).ok().filter(|(text, _)| text.contains("Ran "))?;
     let summaries: Vec<_> = SUMMARY.captures_iter(&text).collect();
     // With several, this is a test of tests, whose own exit code knows best.
     let [summary] = summaries.as_slice() else { return None };
-    match (&summary[1], &summary[2], summary.get(3).map(|skipped| skipped.as_str())) {
-        (_, "FAILED", _) => Some((Status::Failed, "exited with 0, but unittest says that it failed".into())),
-        ("0", ..) => Some((Status::Skipped, "unittest ran no test".into())),
-        (all, _, Some(skipped)) if all == skipped => {
-            Some((Status::Skipped, "every case skipped itself".into()))
+    let [all, skipped, expected] =
+        [1, 3, 4].map(|at| summary.get(at).and_then(|n| n.as_str().parse().ok()).unwrap_or(0u64));
+    // Each skipped subtest counts as skipped, so the sums cannot show that nothing passed.
+    let is_marks = |line: &str| line.contains('.') && line.chars().all(|c| ".sx".contains(c));
+    let has_pass = || text.lines().any(|line| is_marks(line) || line.ends_with("... ok"));
+    match &summary[2] {
+        "FAILED" => Some((Status::Failed, "exited with 0, but unittest says that it failed".into())),
+        _ if all == 0 => Some((Status::Skipped, "unittest ran no test".into())),
+        _ if has_pass() => None,
+        _ if all == skipped => Some((Status::Skipped, "every case skipped itself".into())),
+        _ if all == skipped + expected => {
+            Some((Status::Skipped, "every case was skipped or expected to fail".into()))
         }
         _ => None,
     }
+}
+
+/// A script that calls `pytest.main` and drops its result exits with 0, whatever its last line says.
+pub fn pytest_objection(log: &Path) -> Option<(Status, String)> {
+    static SUMMARY: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"(?-u)^(?:=+ )?(no tests ran|\d+ [a-z]+(?:, \d+ [a-z ]+)*) in [\d.]+s")
+            .expect("a valid pattern")
+    });
+    let line = last_line(log).filter(|line| line.contains(" in "))?;
+    let counts = SUMMARY.captures(&line)?.get(1)?.as_str();
+    let has = |words: &[&str]| counts.split([' ', ',']).any(|word| words.contains(&word));
+    if has(&["failed", "error", "errors"]) {
+        return Some((Status::Failed, format!("exited with 0, but pytest says: {counts}")));
+    }
+    let ran_nothing = !has(&["passed", "xpassed"]) && has(&["ran", "skipped", "xfailed", "deselected"]);
+    ran_nothing.then(|| (Status::Skipped, format!("pytest says: {counts}")))
 }

@@ -2,6 +2,7 @@
 //!
 //! This is the one definition of passing: every runner and every emitted format comes through it.
 
+mod expected;
 mod junit;
 mod log;
 mod python;
@@ -16,6 +17,7 @@ use crate::plan::{Program, ProgramKind};
 use crate::process::Exit;
 use crate::spec::Status;
 
+pub use expected::{expect, failure_of};
 pub use log::{last_line, ran_out_of_memory, tail};
 pub use python::only_defines_tests;
 pub use verdict::verdict;
@@ -34,7 +36,7 @@ impl Judge {
         Judge { folders, runs_nothing: FxHashMap::default() }
     }
 
-    /// The status and its reason. A genrule has no `program`.
+    /// The status and its reason. A step that cannot skip itself has no `program`.
     pub fn judge(&mut self, program: Option<&Program>, ending: &Ending) -> (Status, String) {
         let pytest = program.is_some_and(|program| program.kind == ProgramKind::Pytest);
         let log = ending.log.as_deref();
@@ -78,7 +80,10 @@ impl Judge {
             (None, Some(ProgramKind::Pytest)) => {
                 Some((Status::Error, "pytest ended without a report".into()))
             }
-            (None, Some(ProgramKind::Python)) => ending.log.as_deref().and_then(log::unittest_objection),
+            (None, Some(ProgramKind::Python)) => ending
+                .log
+                .as_deref()
+                .and_then(|log| log::unittest_objection(log).or_else(|| log::pytest_objection(log))),
             (None, _) => None,
         };
         objection.unwrap_or((Status::Passed, String::new()))

@@ -12,14 +12,22 @@ pub fn only_defines_tests(path: &Path) -> bool {
 }
 
 fn source_only_defines_tests(source: &str) -> bool {
-    if !source.contains("def test") {
+    if !source.contains("def test") && !source.contains("class ") {
         return false;
     }
     let Ok(module) = ruff_python_parser::parse_module(source) else { return false };
     let mut top = Uses { in_definitions: false, ..Uses::default() };
     top.visit_body(&module.syntax().body);
-    let tests: FxHashSet<&str> =
-        top.definitions.iter().filter(|(_, stmt)| is_test(stmt)).map(|(name, _)| *name).collect();
+    // A class may inherit its tests. In a file that only defines things, it can be nothing else.
+    let only_defines = module.syntax().body.iter().all(is_definition);
+    let inherits =
+        |stmt: &Stmt| only_defines && stmt.as_class_def_stmt().is_some_and(|class| !class.bases().is_empty());
+    let tests: FxHashSet<&str> = top
+        .definitions
+        .iter()
+        .filter(|(_, stmt)| is_test(stmt) || inherits(stmt))
+        .map(|(name, _)| *name)
+        .collect();
     if tests.is_empty() {
         return false;
     }
@@ -34,6 +42,14 @@ fn source_only_defines_tests(source: &str) -> bool {
         }
     }
     !top.may_find_tests
+}
+
+fn is_definition(stmt: &Stmt) -> bool {
+    match stmt {
+        Stmt::Expr(statement) => statement.value.is_string_literal_expr(),
+        Stmt::Import(_) | Stmt::ImportFrom(_) | Stmt::FunctionDef(_) | Stmt::ClassDef(_) => true,
+        _ => matches!(stmt, Stmt::Assign(_) | Stmt::AnnAssign(_) | Stmt::Delete(_)),
+    }
 }
 
 fn is_test(stmt: &Stmt) -> bool {
@@ -63,7 +79,8 @@ impl<'a> Visitor<'a> for Uses<'a> {
                 // MLIR's tests are run by a decorator: `@run`.
                 let mut decorators =
                     function.decorator_list.iter().filter_map(|d| d.expression.as_name_expr());
-                self.may_find_tests |= decorators.any(|name| is_runner(name.id.as_str()));
+                self.may_find_tests |=
+                    decorators.any(|name| name.id.as_str() == "run" || is_runner(name.id.as_str()));
             }
             Stmt::ClassDef(class) if !self.in_definitions => {
                 self.definitions.push((class.name.as_str(), stmt))
@@ -86,7 +103,9 @@ impl<'a> Visitor<'a> for Uses<'a> {
 
     fn visit_expr(&mut self, expr: &'a Expr) {
         match expr {
-            Expr::Name(name) => self.names.push(name.id.as_str()),
+            Expr::Name(name) if name.ctx.is_load() => self.names.push(name.id.as_str()),
+            // `test_a.slow = True` runs nothing.
+            Expr::Attribute(attribute) if !attribute.ctx.is_load() => return,
             Expr::Call(call) => {
                 let callee = match &*call.func {
                     Expr::Name(name) => name.id.as_str(),
@@ -106,7 +125,7 @@ fn is_runner(callee: &str) -> bool {
     let callee = callee.trim_start_matches('_').to_lowercase();
     looks_around.iter().any(|name| name.trim_start_matches('_') == callee)
         || callee.split('_').any(|word| word == "main")
-        || callee == "run"
+        || ["loadtests", "defaulttestloader"].iter().any(|part| callee.contains(part))
         || (callee.contains("run")
             && (callee.contains("test") || callee.contains("suite") || callee.contains("all")))
 }
@@ -125,6 +144,9 @@ mod tests {
             "np.random.seed(0)\nlog = logging.getLogger(__name__)\n",
             "def make():\n    return 1\nDATA = make()\n",
             "def main():\n    test_a()\n",
+            "V = subprocess.run(['true'])\n",
+            "test_a.slow = True\n",
+            "class B(A):\n    pass\ndel A\n",
             "# if __name__ == '__main__': unittest.main()\n",
             "'''unittest.main()'''\n",
             "if __name__ == '__main__':\n    pass\n",
@@ -151,6 +173,8 @@ mod tests {
         ] {
             assert!(!source_only_defines_tests(&format!("{FUNCTION}{rest}")), "{rest}");
         }
+        assert!(source_only_defines_tests("from base import Base\nclass T(Base):\n    dtype = 'f32'\n"));
+        assert!(!source_only_defines_tests("class Net(Module):\n    pass\ncheck()\n"));
         assert!(!source_only_defines_tests("# def test\nassert 1 + 1 == 2\n"));
     }
 }

@@ -2,17 +2,22 @@
 
 use crate::device::{Decision, Machine, Needs};
 use crate::event::{Code, Fault, Outcome, Record, Verdict};
-use crate::spec::{Promises, Status};
+use crate::spec::{Promises, Stage, Status};
 
 pub fn verdict(record: &Record, promises: &Promises, machine: &Machine) -> Verdict {
     if record.interrupted {
         return Verdict { code: Code::Interrupted, problems: vec!["the run was interrupted".into()] };
     }
     let any = |test: fn(&Outcome) -> bool| record.outcomes.iter().any(test);
-    let mut problems = missing_devices(promises, machine);
-    // A test that `--fail-fast` cancelled, or whose genrule failed, says nothing about the machine.
-    let cut_short =
-        any(|outcome| outcome.status == Status::Cancelled || outcome.fault == Some(Fault::Genrule));
+    let mut machine = machine.clone();
+    machine.devices.retain(|device| record.retired.iter().all(|retired| retired.device != device.name));
+    let mut problems = missing_devices(promises, &machine);
+    // A test that `--fail-fast` cancelled, or whose genrule or compile step failed, says nothing about the machine.
+    let cut_short = any(|outcome| {
+        let did_not_compile =
+            outcome.status.is_failure() && outcome.attempts.iter().all(|a| a.stage == Stage::Compile);
+        outcome.status == Status::Cancelled || outcome.fault == Some(Fault::Genrule) || did_not_compile
+    });
     if problems.is_empty() && !cut_short {
         problems = untested(record, promises);
     }
@@ -31,7 +36,7 @@ pub fn verdict(record: &Record, promises: &Promises, machine: &Machine) -> Verdi
         Code::Definitions
     } else if any(|outcome| !outcome.status.is_green()) {
         Code::TestsFailed
-    } else if !record.tests().any(|test| test.status.is_pass()) {
+    } else if !record.tests().any(|test| test.status != Status::Skipped) {
         let why = if record.tests().next().is_none() { "none was selected" } else { "all were skipped" };
         problems.push(format!("no test ran: {why}"));
         Code::NothingRan
@@ -54,9 +59,15 @@ fn missing_devices(promises: &Promises, machine: &Machine) -> Vec<String> {
     required.chain(offered).collect()
 }
 
-/// A skip, an error or a cached pass tests nothing.
+/// A skip, an error, an expected failure or a cached pass tests nothing.
 fn untested(record: &Record, promises: &Promises) -> Vec<String> {
-    let judged = || record.tests().filter(|t| !t.cached && (t.status.is_pass() || t.status.is_failure()));
+    let reached_its_device =
+        |test: &&Outcome| test.attempts.iter().any(|attempt| attempt.stage == Stage::Test);
+    let judged = || {
+        record.tests().filter(reached_its_device).filter(|t| {
+            !t.cached && (t.status.is_pass() || t.status.is_failure() || t.status == Status::Xpassed)
+        })
+    };
     let mut problems = Vec::new();
     for requirement in &promises.required {
         let on_it = |test: &Outcome| {
@@ -65,6 +76,16 @@ fn untested(record: &Record, promises: &Promises) -> Vec<String> {
         if !judged().any(on_it) {
             problems.push(format!("{requirement} is required, but no test got a verdict on it"));
         }
+    }
+    let of_lane = |test: &Outcome| {
+        let is_offered = |needs: &Needs| {
+            needs.drivers.iter().all(|driver| test.drivers.is_empty() || test.drivers.contains(driver))
+                && !(needs.hardware && test.software)
+        };
+        !test.devices.is_empty() && promises.offered.iter().any(is_offered)
+    };
+    if !promises.offered.is_empty() && !judged().any(of_lane) {
+        problems.push("no test got a verdict on any device of the lane".to_owned());
     }
     for backend in &promises.backends {
         let on_it = |test: &&Outcome| test.backend.as_ref() == Some(backend);

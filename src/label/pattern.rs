@@ -21,6 +21,11 @@ pub enum Scope {
 }
 
 impl Pattern {
+    /// `//...`
+    pub fn everything() -> Pattern {
+        Pattern { negative: false, scope: Scope::Below(String::new()) }
+    }
+
     /// Reads a pattern typed in the workspace's folder `cwd`.
     pub fn parse(text: &str, cwd: &str, is_package: impl Fn(&str) -> bool) -> Result<Pattern> {
         let (negative, text) = text.strip_prefix('-').map_or((false, text), |rest| (true, rest));

@@ -8,6 +8,7 @@ use starlark::any::ProvidesStaticType;
 use starlark::eval::Evaluator;
 
 use super::Layout;
+use super::expectations::ExpectationsFile;
 use super::package::PackageBuilder;
 use crate::spec::Settings;
 
@@ -15,6 +16,7 @@ use crate::spec::Settings;
 pub struct Context {
     pub layout: Arc<Layout>,
     pub settings: Arc<Settings>,
+    pub expectations: Arc<ExpectationsFile>,
     /// The package whose BUILD file is being evaluated, if one is.
     pub package: Option<RefCell<PackageBuilder>>,
     /// What WORKSPACE has declared so far, while it is being evaluated.

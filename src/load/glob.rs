@@ -3,7 +3,6 @@
 use anyhow::{Result, bail};
 
 use super::Layout;
-use crate::label;
 
 struct Glob<'a>(Vec<&'a str>);
 
@@ -30,18 +29,13 @@ pub fn glob(
             layout.consult(path);
             return false;
         }
-        if wanted && !is_emitted_beside(layout, package, relative) {
+        if wanted && !layout.is_emitted(path) {
             found.push(relative.to_owned());
         }
         enter
     })?;
     found.sort();
     Ok(found)
-}
-
-/// `emit --in-place` must not change what a glob finds.
-fn is_emitted_beside(layout: &Layout, package: &str, name: &str) -> bool {
-    name == "BUILD.bazel" && layout.is_file(&label::join(package, "BUILD.rulegen"))
 }
 
 impl<'a> Glob<'a> {

@@ -76,7 +76,17 @@ impl Layout {
     }
 
     pub fn build_file(&self, package: &str) -> Option<String> {
-        BUILD_FILES.iter().map(|name| label::join(package, name)).find(|path| self.is_file(path))
+        BUILD_FILES
+            .iter()
+            .map(|name| label::join(package, name))
+            .find(|path| self.is_file(path) && !self.is_emitted(path))
+    }
+
+    /// Whether `emit --in-place` wrote this file. It is no definition, even after its source has gone.
+    pub fn is_emitted(&self, path: &str) -> bool {
+        path.ends_with("BUILD.bazel")
+            && file::is_generated(&self.root.join(path))
+            && !self.root.join(OUTPUT_MARKER).exists()
     }
 
     pub fn is_package(&self, folder: &str) -> bool {
@@ -122,10 +132,13 @@ impl Layout {
         Ok(packages)
     }
 
-    pub fn walk_packages(&self, folder: &str) -> Result<Vec<String>> {
+    fn walk_packages(&self, folder: &str) -> Result<Vec<String>> {
         let mut packages = Vec::new();
         self.walk(folder, |path, is_folder| {
-            if !is_folder && BUILD_FILES.contains(&path.rsplit('/').next().unwrap_or(path)) {
+            if !is_folder
+                && BUILD_FILES.contains(&path.rsplit('/').next().unwrap_or(path))
+                && !self.is_emitted(path)
+            {
                 packages.push(label::parent(path).to_owned());
             }
             true

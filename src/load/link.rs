@@ -66,6 +66,12 @@ fn link(
 fn check_use(attr: Attr, used: &Target) -> Result<(), String> {
     if attr == Attr::Tests && !used.kind.is_test() && used.kind != Kind::TestSuite {
         return Err(format!("{} is no test or test_suite but a {}", used.label, used.kind.name()));
+    } else if (attr == Attr::Fixtures) != (used.kind == Kind::Fixture) && attr != Attr::Tests {
+        return Err(format!(
+            "{} is a {}; \"fixtures\" takes fixtures, and nothing else does",
+            used.label,
+            used.kind.name()
+        ));
     }
     Ok(())
 }

@@ -4,6 +4,7 @@
 //! again with a trap set, which costs nothing until then and gives the whole call stack.
 
 mod context;
+pub mod expectations;
 mod glob;
 mod label_value;
 mod layout;
@@ -53,13 +54,27 @@ impl Selection {
 }
 
 impl Workspace {
-    /// Opens the workspace that holds the folder `inside`.
-    pub fn open(inside: &Path) -> Result<Workspace> {
+    /// Opens the workspace that holds the folder `inside`. Suites that name no backends get those
+    /// of `picked` beside the default ones.
+    pub fn open(inside: &Path, picked: &[String]) -> Result<Workspace> {
         // This fails only if the pool is there already.
         let _ = rayon::ThreadPoolBuilder::new().stack_size(STACK_SIZE).build_global();
         let layout = Arc::new(Layout::find(inside)?);
-        let settings = Arc::new(settings::evaluate(&layout)?);
-        Ok(Workspace { modules: Modules::new(&layout, &settings), layout, settings })
+        let mut settings = settings::evaluate(&layout)?;
+        for name in picked {
+            if settings.backend(name).is_ok() && !settings.default_backends.contains(name) {
+                settings.default_backends.push(name.clone());
+            }
+        }
+        let settings = Arc::new(settings);
+        let mut modules = Modules::new(&layout, &settings);
+        modules.expectations = Arc::new(expectations::ExpectationsFile::read(&layout, &settings)?);
+        Ok(Workspace { modules, layout, settings })
+    }
+
+    /// Has a `.bzl` file that is not there yet load as `text`.
+    pub fn assume(&mut self, path: &str, text: String) {
+        self.modules.assumed = Some((path.to_owned(), text));
     }
 
     pub fn select(&self, patterns: &[Pattern], include_manual: bool, filter: &Filter) -> Result<Selection> {
@@ -86,6 +101,23 @@ impl Workspace {
             Ok(selection)
         };
         select().map_err(|error| self.locate(error))
+    }
+
+    /// The one target `label`, with its tests if it is a suite. Here a file needs no rule that uses it.
+    pub fn find(&self, label: &Label) -> Result<(Graph, TargetId)> {
+        self.layout.require_package(label.package())?;
+        let mut package = self.package(label.package())?;
+        if !package.index.contains_key(label) && self.layout.is_file(&label.path()) {
+            package.index.insert(label.clone(), package.targets.len() as u32);
+            package.targets.push(package::file(label.clone(), Kind::SourceFile, Box::default()));
+        }
+        let mut graph = Graph::default();
+        graph.add(package);
+        let id = link::resolve(self, &graph, label).map_err(|problem| anyhow!(problem))?;
+        if graph[id].kind == Kind::TestSuite {
+            link::suites(self, &mut graph, vec![id]).map_err(|error| self.locate(error))?;
+        }
+        Ok((graph, id))
     }
 
     /// Loads and connects everything that `roots` depend on.
@@ -132,7 +164,10 @@ impl Workspace {
     fn package(&self, name: &str) -> Result<Package> {
         let (builder, outcome) = self.modules.evaluate_package(PackageBuilder::new(name));
         match (outcome, &builder.duplicate) {
-            (Ok(()), _) => Ok(builder.finish(&self.layout)),
+            (Ok(()), _) => {
+                self.modules.expectations.check_used(&builder.package, &builder.suites, &self.settings)?;
+                Ok(builder.finish(&self.layout))
+            }
             (Err(error), None) => Err(error),
             (Err(error), Some(Duplicate(label))) => {
                 let first = self.trap(label, format!("{label} is first declared here"));

@@ -11,6 +11,7 @@ use starlark::syntax::{AstModule, Dialect};
 use starlark::values::FrozenHeapName;
 
 use super::context::Context;
+use super::expectations::ExpectationsFile;
 use super::package::PackageBuilder;
 use super::{Layout, label_value, natives, primitives};
 use crate::label::{self, Label};
@@ -26,7 +27,8 @@ macro_rules! built_in {
     };
 }
 
-const RULES: [(&str, &str); 4] = built_in!("defs.bzl", "e2e_test_suite.bzl", "overrides.bzl", "params.bzl");
+const RULES: [(&str, &str); 6] =
+    built_in!("defs.bzl", "e2e_test_suite.bzl", "entries.bzl", "fixture.bzl", "params.bzl", "sources.bzl");
 
 /// Emitted BUILD files load their rules from these repositories, as Bazel 8 wants.
 const BAZEL_RULES: [(&str, [&str; 3]); 2] = [
@@ -49,6 +51,9 @@ static BUILD: LazyLock<Globals> = LazyLock::new(|| macro_globals().with(natives:
 pub struct Modules {
     layout: Arc<Layout>,
     settings: Arc<Settings>,
+    pub expectations: Arc<ExpectationsFile>,
+    /// A `.bzl` file's path, and the text to take for it if it is not there.
+    pub assumed: Option<(String, String)>,
     /// Held through a whole chain of loads, so that two threads never wait for each other's file.
     cache: Mutex<Cache>,
 }
@@ -63,7 +68,13 @@ type Loads = Vec<(String, FrozenModule)>;
 
 impl Modules {
     pub fn new(layout: &Arc<Layout>, settings: &Arc<Settings>) -> Modules {
-        Modules { layout: layout.clone(), settings: settings.clone(), cache: Mutex::default() }
+        Modules {
+            layout: layout.clone(),
+            settings: settings.clone(),
+            expectations: Arc::default(),
+            assumed: None,
+            cache: Mutex::default(),
+        }
     }
 
     pub fn evaluate_package(&self, builder: PackageBuilder) -> (PackageBuilder, Result<()>) {
@@ -81,6 +92,7 @@ impl Modules {
         Context {
             layout: self.layout.clone(),
             settings: self.settings.clone(),
+            expectations: self.expectations.clone(),
             package: package.map(RefCell::new),
             declared: RefCell::default(),
         }
@@ -99,7 +111,16 @@ impl Modules {
     fn loads(&self, ast: &AstModule, base: &str, cache: &mut Cache) -> Result<Loads> {
         let mut loads = Vec::new();
         for load in ast.loads() {
-            let module = self.label(load.module_id, base).and_then(|label| self.module(&label, cache));
+            let module = self.label(load.module_id, base).and_then(|label| {
+                let module = self.module(&label, cache)?;
+                let names: Vec<&str> =
+                    module.names().map(|name| name.as_str()).filter(|name| !name.starts_with('_')).collect();
+                match load.symbols.values().find(|symbol| !symbol.starts_with('_') && !names.contains(symbol))
+                {
+                    Some(symbol) => Err(suggest::unknown(&format!("symbol of {label}"), symbol, names)),
+                    None => Ok(module),
+                }
+            });
             let place = || format!("{}:{}", load.span.filename(), load.span.resolve_span().begin.line + 1);
             let module = module.map_err(|error| {
                 anyhow!(
@@ -154,6 +175,9 @@ impl Modules {
     fn source(&self, label: &Label) -> Result<String> {
         let path = label.path();
         if !self.layout.is_file(&path) {
+            if let Some((_, text)) = self.assumed.as_ref().filter(|(assumed, _)| *assumed == path) {
+                return Ok(text.clone());
+            }
             let name = path.rsplit('/').next().unwrap_or_default();
             let hint = suggest::hint(name, self.layout.names_in(label::parent(&path)));
             bail!("cannot load {label}: there is no file {path}{hint}");
@@ -195,6 +219,12 @@ fn run(module: &Module, ast: AstModule, loads: &Loads, globals: &Globals, contex
 /// The cause, then the place with its line of source, then each call that led there.
 fn plain(error: starlark::Error) -> anyhow::Error {
     let mut text = format!("{:#}", error.without_diagnostic());
+    if let Some(name) = ["e2e_test_suite", "fixture"]
+        .iter()
+        .find(|name| text.starts_with(&format!("Variable `{name}` not found")))
+    {
+        text = format!("{name} is not loaded; add load(\"@rulegen//rules:defs.bzl\", \"{name}\")");
+    }
     let frames = &error.call_stack().frames;
     // A call's location lies in the function that the frame before it names.
     let callers = [None].into_iter().chain(frames.iter().map(|frame| Some(frame.name.as_str())));

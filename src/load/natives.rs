@@ -21,7 +21,7 @@ fn declare<'v>(
     args.no_positional_args(eval.heap())?;
     let context = Context::of(eval);
     let arguments = args.names_map()?.into_iter().map(|(key, value)| (key.as_str(), value));
-    context.package()?.add_rule(kind, arguments, &context.settings)?;
+    context.package()?.add_rule(kind, arguments, &context.settings, &context.expectations)?;
     Ok(NoneType)
 }
 
@@ -39,7 +39,7 @@ macro_rules! rules {
 rules!(
     py_test PyTest, py_binary PyBinary, py_library PyLibrary,
     sh_test ShTest, sh_binary ShBinary, sh_library ShLibrary,
-    test_suite TestSuite, genrule Genrule, filegroup Filegroup, alias Alias
+    test_suite TestSuite, genrule Genrule, filegroup Filegroup, alias Alias, rulegen_fixture Fixture
 );
 
 pub fn globals(builder: &mut GlobalsBuilder) {

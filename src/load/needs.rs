@@ -6,8 +6,8 @@ use anyhow::{Context as _, Result, bail};
 use rustc_hash::FxHashMap;
 use serde_json::Value as Json;
 
-use crate::device::{Driver, Fact, Needs};
-use crate::graph::{Attr, Target};
+use crate::device::{Driver, FEATURE_ALIASES, Fact, Needs};
+use crate::graph::{Attr, Kind, Target};
 use crate::spec::{Conduct, Settings, texts};
 use crate::{probe, suggest};
 
@@ -20,7 +20,7 @@ type Statement = ([usize; 4], Option<u32>);
 
 impl NeedsReader {
     pub fn read(&mut self, test: &Target, settings: &Settings) -> Result<Option<Arc<Needs>>> {
-        if !test.kind.is_test() {
+        if !test.kind.is_test() && test.kind != Kind::Fixture {
             return Ok(None);
         }
         let address = |attr| test.text(attr).map_or(0, |text| text.as_ptr() as usize);
@@ -89,6 +89,9 @@ impl Requires<'_> {
             } else if key == "software" {
                 bail!("\"software\" can only be False, which asks for a hardware GPU");
             } else if under.is_none() && self.names.contains(&key.as_str()) {
+                if self.drivers.is_empty() {
+                    bail!("\"{key}\" applies to a test on that driver, and this test names none");
+                }
                 let driver = Driver::new(key);
                 let mut unused = Needs::default();
                 let needs = if self.drivers.contains(&driver) { &mut *needs } else { &mut unused };
@@ -105,10 +108,14 @@ impl Requires<'_> {
 
 /// An inventory can list features of any name, so only a near miss of Vulkan's is refused.
 fn check_feature(name: &str) -> Result<()> {
-    static KNOWN: LazyLock<Vec<String>> = LazyLock::new(probe::feature_names);
+    static KNOWN: LazyLock<Vec<String>> = LazyLock::new(|| {
+        [probe::feature_names(), FEATURE_ALIASES.map(|(alias, _)| alias.to_owned()).to_vec()].concat()
+    });
     let plain = name.replace('_', "");
     match suggest::nearest(&plain, &*KNOWN) {
-        Some(near) if !near.eq_ignore_ascii_case(&plain) && !name.starts_with("VK_") => {
+        Some(near)
+            if !near.eq_ignore_ascii_case(&plain) && !name.starts_with("VK_") && !name.starts_with("bf") =>
+        {
             bail!("unknown feature \"{name}\"; did you mean \"{near}\"?")
         }
         _ => Ok(()),

@@ -7,6 +7,7 @@ use anyhow::{Context as _, Result, bail};
 use rustc_hash::FxHashSet;
 
 use super::Layout;
+use super::expectations::ExpectationsFile;
 use super::needs::NeedsReader;
 use super::values::Values;
 use crate::graph::{Attr, Kind, Package, Target, Type, Value};
@@ -28,6 +29,8 @@ pub struct PackageBuilder {
     /// Fail with this message where this target is declared.
     pub trap: Option<(Label, String)>,
     pub duplicate: Option<Duplicate>,
+    /// The suites that have asked for their entries of the expectations file.
+    pub suites: Vec<Label>,
     values: Values,
     needs: NeedsReader,
 }
@@ -51,6 +54,7 @@ impl PackageBuilder {
         kind: Kind,
         arguments: impl ExactSizeIterator<Item = (&'v str, Input<'v>)>,
         settings: &Settings,
+        expectations: &ExpectationsFile,
     ) -> Result<()> {
         let mut name = None;
         let mut attrs = Vec::with_capacity(arguments.len());
@@ -70,9 +74,12 @@ impl PackageBuilder {
         }
         let name = name.with_context(|| format!("{} needs a \"name\" that is a string", kind.name()))?;
         let label = Label::new(self.name(), name)?;
-        let mut target = Target { label, kind, attrs: attrs.into(), needs: None };
+        let mut target = Target { label, kind, attrs: attrs.into(), needs: None, expect: None };
         let checked = check(&target).and_then(|()| self.needs.read(&target, settings));
         target.needs = checked.with_context(|| target.label.to_string())?;
+        if kind.is_test() {
+            target.expect = expectations.of_test(&target).with_context(|| target.label.to_string())?;
+        }
         let generator = || Value::Labels([target.label.clone()].into());
         let outputs: Vec<Target> = (target.labels(Attr::Outs).iter())
             .map(|out| file(out.clone(), Kind::GeneratedFile, [(Attr::Generator, generator())].into()))
@@ -131,8 +138,8 @@ impl PackageBuilder {
     }
 }
 
-fn file(label: Label, kind: Kind, attrs: Box<[(Attr, Value)]>) -> Target {
-    Target { label, kind, attrs, needs: None }
+pub fn file(label: Label, kind: Kind, attrs: Box<[(Attr, Value)]>) -> Target {
+    Target { label, kind, attrs, needs: None, expect: None }
 }
 
 /// The rules about values that their types do not cover.
@@ -156,7 +163,7 @@ fn check(target: &Target) -> Result<()> {
     match target.kind {
         Kind::Alias if target.get(Attr::Actual).is_none() => bail!("an alias needs \"actual\""),
         Kind::Genrule => check_genrule(target),
-        kind if kind.is_program() && target.labels(Attr::Srcs).is_empty() => {
+        kind if (kind.is_program() || kind == Kind::Fixture) && target.labels(Attr::Srcs).is_empty() => {
             bail!("a {} needs \"srcs\"", kind.name())
         }
         _ => Ok(()),

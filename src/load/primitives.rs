@@ -12,9 +12,13 @@ use starlark::values::structs::{AllocStruct, StructRef};
 use starlark::values::{UnpackValue, Value};
 
 use super::context::Context;
+use super::label_value::label_text;
 use crate::device::Driver;
-use crate::spec::{Cell, Matcher, param_text, words};
+use crate::label::Label;
+use crate::spec::{Cell, Cells, Matcher, param_text, words};
 use crate::suggest;
+
+type Entry<'v> = (Value<'v>, UnpackListOrTuple<&'v str>, &'v str);
 
 fn field<'v, T: UnpackValue<'v>>(cell: Value<'v>, name: &str) -> Result<T> {
     let fields = StructRef::from_value(cell).context("a cell is a struct")?;
@@ -74,22 +78,56 @@ pub fn globals(builder: &mut GlobalsBuilder) {
         }
     }
 
-    /// Applies a matcher to a suite's cells. `indices` are the cells that match, provided that
-    /// their device has the facts in `device`, which is `None` if the matcher names none.
+    /// A label's canonical text, as it is written in the package that is being evaluated.
+    fn label<'v>(label: Value<'v>, eval: &mut Evaluator<'v, '_, '_>) -> anyhow::Result<String> {
+        let (context, text) = (Context::of(eval), label_text(label).context("a label is a string")?);
+        Ok(Label::parse(text, context.package()?.name(), context.settings.workspace_name())?.to_string())
+    }
+
+    /// The backends of a suite that names none.
+    fn default_backends(eval: &mut Evaluator) -> anyhow::Result<Vec<String>> {
+        let backends = &Context::of(eval).settings.default_backends;
+        anyhow::ensure!(
+            !backends.is_empty(),
+            "this suite names no backends, and WORKSPACE has no default_backends([...])"
+        );
+        Ok(backends.clone())
+    }
+
+    /// The expectations file's entries for a suite of this package: section, entry and place.
+    fn expectations<'v>(suite: &str, eval: &mut Evaluator<'v, '_, '_>) -> anyhow::Result<Value<'v>> {
+        let context = Context::of(eval);
+        let mut package = context.package()?;
+        let label = Label::new(package.name(), suite)?;
+        let entries = context.expectations.about(&label).iter().filter(|entry| entry.of_suite);
+        let entries: Vec<_> = entries
+            .map(|e| (e.section, serde_json::Value::from(e.keys.clone()), e.origin.as_str()))
+            .collect();
+        package.suites.push(label);
+        Ok(eval.heap().alloc(entries))
+    }
+
+    /// Applies matchers to a suite's cells. Each comes with the other keys that it may have, and
+    /// its place. For each, `indices` are the cells that match, provided that their device has the
+    /// facts in `device`, which is `None` if the matcher names none.
     fn select_cells<'v>(
-        matcher: Value<'v>,
+        matchers: UnpackListOrTuple<Entry<'v>>,
         cells: UnpackListOrTuple<Value<'v>>,
+        #[starlark(default = false)] any_backend: bool,
         eval: &mut Evaluator<'v, '_, '_>,
-    ) -> anyhow::Result<Value<'v>> {
-        let cells: Vec<Cell> = cells.items.into_iter().map(cell).collect::<Result<_>>()?;
-        let entry = serde_json::from_str(&matcher.to_json()?)?;
-        let matcher = Matcher::parse(&entry, &cells, &Context::of(eval).settings.drivers)?;
-        let indices = (0..cells.len()).filter(|at| matcher.matches(&cells[*at]));
-        let heap = eval.heap();
-        let device = match matcher.device.is_empty() {
-            true => Value::new_none(),
-            false => heap.alloc(serde_json::to_value(&matcher.device)?),
+    ) -> anyhow::Result<Vec<Value<'v>>> {
+        let cells = cells.items.into_iter().map(cell).collect::<Result<_>>()?;
+        let (suite, heap) = (Cells::new(cells, &Context::of(eval).settings, any_backend), eval.heap());
+        let select = |(entry, beside, origin): Entry<'v>| {
+            let matcher = Matcher::parse(&serde_json::from_str(&entry.to_json()?)?, &beside.items, &suite);
+            let matcher = matcher.with_context(|| format!("in {origin}"))?;
+            let indices = (0..suite.cells.len()).filter(|at| matcher.matches(&suite.cells[*at]));
+            let device = match matcher.device.is_empty() {
+                true => Value::new_none(),
+                false => heap.alloc(serde_json::to_value(&matcher.device)?),
+            };
+            Ok(heap.alloc(AllocStruct([("indices", heap.alloc(AllocList(indices))), ("device", device)])))
         };
-        Ok(heap.alloc(AllocStruct([("indices", heap.alloc(AllocList(indices))), ("device", device)])))
+        matchers.items.into_iter().map(select).collect()
     }
 }

@@ -35,7 +35,7 @@ pub fn evaluate(layout: &Arc<Layout>) -> Result<Settings> {
         anyhow::Ok(context.declared.into_inner())
     };
     let mut first = pass(Settings::default())?;
-    if first.backends.is_empty() && first.lanes.is_empty() {
+    if first.backends.is_empty() && first.lanes.is_empty() && first.default_backends.is_empty() {
         return Ok(first);
     }
     first.name = Some(first.workspace_name().to_owned());
@@ -97,6 +97,20 @@ fn functions(builder: &mut GlobalsBuilder) {
         known(eval).map(|settings| settings.drivers.named(&driver)).transpose()?;
         let backend = Backend { driver, args: args.items, env: env.entries, devices: 0 };
         insert_once(&mut Context::of(eval).declared.borrow_mut().backends, "backend", name, backend)
+    }
+
+    fn default_backends(names: UnpackListOrTuple<String>, eval: &mut Evaluator) -> anyhow::Result<NoneType> {
+        if let Some(settings) = known(eval) {
+            names.items.iter().try_for_each(|name| settings.backend(name).map(drop))?;
+        }
+        Context::of(eval).declared.borrow_mut().default_backends = names.items;
+        Ok(NoneType)
+    }
+
+    fn expectations(file: String, eval: &mut Evaluator) -> anyhow::Result<NoneType> {
+        crate::label::Label::new("", &file).context("expected a path in the workspace")?;
+        Context::of(eval).declared.borrow_mut().expectations = Some(file);
+        Ok(NoneType)
     }
 
     fn driver(

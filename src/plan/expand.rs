@@ -4,7 +4,7 @@ use anyhow::{Context, Result, bail};
 
 use super::Input;
 use super::files::outputs_of;
-use super::text::{self, GAPS, Text};
+use super::text::{self, ARCH, COMPILED, DEVICE, OUTPUTS, Text, fixture_variable};
 use crate::graph::{Attr, Graph, Kind, Target};
 use crate::label::{self, Label};
 use crate::spec::{param_text, words};
@@ -15,6 +15,8 @@ pub const BIN_DIR: &str = "rulegen-bin";
 
 const LOCATIONS: [&str; 4] = ["location", "execpath", "rootpath", "rlocationpath"];
 const OF_A_TEST: [&str; 3] = ["BACKEND", "SRC", "PARAM"];
+/// Known only when the test starts.
+const GAPS: [&str; 5] = [DEVICE, ARCH, OUTPUTS, COMPILED, "FIXTURE"];
 const OF_A_GENRULE: [&str; 7] = ["SRCS", "OUTS", "@", "<", "^", "@D", "RULEDIR"];
 const OF_THE_BUILD: [(&str, &str); 3] =
     [("BINDIR", BIN_DIR), ("GENDIR", BIN_DIR), ("COMPILATION_MODE", "fastbuild")];
@@ -23,6 +25,8 @@ pub struct Expander<'a> {
     pub graph: &'a Graph,
     pub target: &'a Target,
     pub workspace: &'a str,
+    /// The names of the fixtures that the target uses.
+    pub fixtures: &'a [String],
 }
 
 /// Whether a test's arguments or environment hold a variable that Bazel does not have.
@@ -30,7 +34,7 @@ pub fn uses_own_variables(test: &Target) -> bool {
     let mut found = false;
     for text in test.texts(Attr::Args).iter().chain(test.dict(Attr::Env).iter().map(|(_, v)| v)) {
         let _ = substitute(text, |name, _| {
-            found |= OF_A_TEST.contains(&name) || GAPS.iter().any(|(gap, _)| *gap == name);
+            found |= OF_A_TEST.contains(&name) || GAPS.contains(&name);
             Ok(String::new())
         });
     }
@@ -67,9 +71,13 @@ impl Expander<'_> {
         Ok(words.into_iter().map(Text::from_fenced).collect())
     }
 
+    /// Expands one word, which is not split.
+    pub fn word(&self, word: &str) -> Result<Text> {
+        Ok(Text::from_fenced(self.expand(word, false).with_context(|| format!("in {word:?}"))?))
+    }
+
     pub fn variable(&self, name: &str, value: &str) -> Result<(String, Text)> {
-        let value = self.expand(value, false).with_context(|| format!("in the variable {name}"))?;
-        Ok((name.to_owned(), Text::from_fenced(value)))
+        Ok((name.to_owned(), self.word(value).with_context(|| format!("in the variable {name}"))?))
     }
 
     pub fn script(&self, cmd: &str) -> Result<String> {
@@ -81,7 +89,7 @@ impl Expander<'_> {
         substitute(text, |name, operand| {
             let values = self.values(name, operand)?;
             // As in Bazel, `$@`, `$(SRCS)` and their kin are left for the command to quote.
-            let bare = OF_A_GENRULE.contains(&name) || GAPS.iter().any(|(gap, _)| *gap == name);
+            let bare = OF_A_GENRULE.contains(&name) || GAPS.contains(&name);
             Ok(if quoted && !bare { words::join(values) } else { values.join(" ") })
         })
     }
@@ -101,15 +109,27 @@ impl Expander<'_> {
             return self.of_genrule(name);
         } else if !genrule && OF_A_TEST.contains(&name) {
             return Ok(vec![self.of_test(name, operand)?]);
-        } else if !genrule && GAPS.iter().any(|(gap, _)| *gap == name) {
-            return Ok(vec![text::fenced(name)]);
+        } else if !genrule && GAPS.contains(&name) {
+            return Ok(vec![text::fenced(&self.gap(name, operand)?)]);
         }
-        let own = if genrule { OF_A_GENRULE.to_vec() } else { [OF_A_TEST, GAPS.map(|gap| gap.0)].concat() };
+        let own = if genrule { OF_A_GENRULE.to_vec() } else { [&OF_A_TEST[..], &GAPS].concat() };
         let known = own.into_iter().chain(LOCATIONS).filter(|known| known.len() > 2);
         bail!("unknown variable $({name}) (write $$ for a literal \"$\"){}", suggest::hint(name, known))
     }
 
-    fn of_test(&self, name: &str, axis: &str) -> Result<String> {
+    fn gap(&self, name: &str, operand: &str) -> Result<String> {
+        let fixture = operand.rsplit(':').next().unwrap_or_default();
+        match name {
+            COMPILED if self.target.texts(Attr::Compile).is_empty() => {
+                bail!("$(COMPILED) needs a \"compile\" step")
+            }
+            "FIXTURE" if self.fixtures.iter().any(|known| known == fixture) => Ok(fixture_variable(fixture)),
+            "FIXTURE" => Err(suggest::unknown("fixture of this target", fixture, self.fixtures)),
+            _ => Ok(name.to_owned()),
+        }
+    }
+
+    pub fn of_test(&self, name: &str, axis: &str) -> Result<String> {
         match name {
             "BACKEND" => Ok(self.target.backend().context("this test has no backend")?.to_owned()),
             "SRC" => {

@@ -4,9 +4,9 @@ use anyhow::Result;
 use rustc_hash::FxHashSet;
 
 use super::files::outputs_of;
-use super::{Program, ProgramKind};
+use super::{Input, Plan, Program, ProgramKind};
 use crate::graph::{Attr, Graph, Kind, Target};
-use crate::label;
+use crate::label::{self, Label};
 use crate::load::Layout;
 use crate::suggest;
 
@@ -32,17 +32,28 @@ pub fn program_of(graph: &Graph, target: &Target) -> Result<Program> {
             params: target.text(Attr::Params).filter(|_| pytest).map(str::to_owned),
         });
     }
-    let mut files = Vec::new();
-    for source in target.labels(Attr::Srcs) {
-        files.extend(outputs_of(graph, source)?);
-    }
-    match files.as_slice() {
-        [super::Input::Launcher { program, .. }] => Ok(program.clone()),
-        [file] => {
-            let path = file.path().to_owned();
-            Ok(Program { kind: ProgramKind::Executable, path, imports: Vec::new(), params: None })
+    match target.labels(Attr::Srcs) {
+        // The "#!" line decides how the file of an sh_test starts, as it does under Bazel.
+        [source] if target.kind != Kind::Fixture && graph.actual(source).kind == Kind::SourceFile => {
+            Ok(Program::new(ProgramKind::Executable, graph.actual(source).label.path()))
         }
-        _ => Err(target.error(format!("\"srcs\" must be exactly one file, and is {}", files.len())).into()),
+        [source] => program_at(graph, target, source),
+        sources => {
+            Err(target.error(format!("\"srcs\" must be exactly one file, and is {}", sources.len())).into())
+        }
+    }
+}
+
+/// The program that is the file or the binary `label`. A Python file imports the `deps` of `user`.
+pub fn program_at(graph: &Graph, user: &Target, label: &Label) -> Result<Program> {
+    match outputs_of(graph, label)?.as_slice() {
+        [Input::Launcher { program, .. }] => Ok(program.clone()),
+        [file] if file.path().ends_with(".py") => Ok(Program {
+            imports: imports_of(graph, user)?,
+            ..Program::new(ProgramKind::Python, file.path().to_owned())
+        }),
+        [file] => Ok(Program::new(ProgramKind::Executable, file.path().to_owned())),
+        files => Err(user.error(format!("{label} must be exactly one file, and is {}", files.len())).into()),
     }
 }
 
@@ -100,6 +111,14 @@ fn descend(package: &str, relative: &str) -> Option<String> {
         }
     }
     (!relative.starts_with('/')).then(|| parts.join("/"))
+}
+
+/// Gives the plan's last action the files that pytest would read for its program.
+pub fn add_pytest_files(plan: &mut Plan, layout: &Layout) {
+    let Some(action) = plan.actions.last_mut() else { return };
+    let files = action.test().map(|test| pytest_files(layout, label::parent(&test.program.path)));
+    action.inputs.push(plan.file_sets.len());
+    plan.file_sets.push(files.into_iter().flatten().map(Input::Source).collect());
 }
 
 /// The files that pytest would read for a test file in `folder`.

@@ -12,9 +12,9 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::stored::{check_version, root_from};
-use super::{Action, Plan, Setting, Test};
+use super::{Action, Plan, Setting};
 use crate::device::Needs;
-use crate::label::Label;
+
 use crate::spec::Drivers;
 
 /// The first line.
@@ -39,7 +39,7 @@ pub enum Line {
 
 #[derive(Serialize, Deserialize)]
 pub struct Step {
-    /// Its `inputs` and `after` are offsets.
+    /// It refers to file sets and to other actions by their offsets.
     pub action: Action,
     /// A genrule is left out where none of these can be met.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -50,8 +50,8 @@ pub struct Step {
 #[derive(Serialize, Deserialize)]
 pub struct BazelTest {
     pub version: u32,
-    pub label: Label,
-    pub test: Test,
+    /// Its fixtures, and then the test.
+    pub actions: Vec<Action>,
     #[serde(default, skip_serializing_if = "no_drivers")]
     pub drivers: Drivers,
 }
@@ -106,16 +106,20 @@ impl StepsFile {
         }
     }
 
-    /// A plan of that one action, which waits for nothing.
+    /// A plan of that action, after its fixtures. It waits for nothing.
     pub fn plan_of(&mut self, action: &Action) -> Result<Plan> {
-        let file_sets = action.inputs.iter().map(|at| read_line(&mut self.reader, *at));
-        let inputs = (0..action.inputs.len()).collect();
-        Ok(Plan {
-            file_sets: file_sets.collect::<Result<_>>()?,
-            setting: self.header.setting.clone(),
-            actions: vec![Action { inputs, after: Vec::new(), ..action.clone() }],
-            ..Plan::default()
-        })
+        let fixtures = action.fixtures().iter().map(|at| Ok(self.step(*at)?.action));
+        let actions = action.alone(fixtures.collect::<Result<Vec<_>>>()?);
+        let mut sets = Vec::new();
+        let mut number = |at| {
+            sets.iter().position(|known| *known == at).unwrap_or_else(|| {
+                sets.push(at);
+                sets.len() - 1
+            })
+        };
+        let actions = actions.iter().map(|action| action.renumbered(&mut number, |id| id)).collect();
+        let file_sets = sets.into_iter().map(|at| read_line(&mut self.reader, at)).collect::<Result<_>>()?;
+        Ok(Plan { file_sets, setting: self.header.setting.clone(), actions, ..Plan::default() })
     }
 }
 

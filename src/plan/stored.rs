@@ -53,7 +53,9 @@ impl Plan {
         self.file_sets.iter().flatten().try_for_each(|input| check_path(input.path()))?;
         for (id, action) in self.actions.iter().enumerate() {
             let label = &action.label;
-            let is_genrule = |before: &ActionId| *before < id && self.actions[*before].test().is_none();
+            let is_genrule = |before: &ActionId| *before < id && self.actions[*before].genrule().is_some();
+            let is_fixture = |used: &ActionId| *used < id && self.actions[*used].fixture().is_some();
+            ensure!(action.fixtures().iter().all(is_fixture), "{label} uses what is no earlier fixture");
             ensure!(action.after.iter().all(is_genrule), "{label} waits for what is no earlier genrule");
             ensure!(
                 action.inputs.iter().all(|set| *set < self.file_sets.len()),
@@ -61,8 +63,9 @@ impl Plan {
             );
             match &action.work {
                 Work::Genrule(genrule) => genrule.outs.iter().try_for_each(|out| check_path(out))?,
+                Work::Fixture(_) => {}
                 Work::Test(test) => {
-                    check_path(&test.program.path)?;
+                    ensure!(!test.program.path.is_empty() || !test.args.is_empty(), "{label} has no program");
                     Conduct::of(&test.tags)?;
                     ensure!(test.shards != Some(0), "{label} has no shards");
                 }

@@ -15,7 +15,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use crate::device::{Driver, Finding, Inventory, Machine, Masks};
+use crate::device::{Device, Driver, Finding, Inventory, Machine, Masks};
 use crate::spec::Drivers;
 use crate::{file, process};
 
@@ -36,7 +36,7 @@ pub struct Prober {
 }
 
 pub fn read_inventory(path: &Path, drivers: &Drivers) -> Result<Inventory> {
-    let inventory: Inventory = file::read_json(path)?;
+    let inventory: Inventory = file::read_json(&std::path::absolute(path)?)?;
     inventory.checked(&drivers.names()).with_context(|| path.display().to_string())
 }
 
@@ -49,7 +49,12 @@ impl Prober {
             drivers.extend(masks.drivers().filter(|driver| driver.is_gpu()).cloned());
         }
         if let Some(inventory) = &self.inventory {
-            let listed = |driver| (driver, Finding::Devices(inventory.devices.clone()));
+            let listed = |driver: Driver| {
+                let sees = |device: &&Device| device.drivers.contains_key(&driver);
+                let devices = || Finding::Devices(inventory.devices.iter().filter(sees).cloned().collect());
+                (driver.clone(), self.lacks_health_check(&driver).unwrap_or_else(devices))
+            };
+
             return Machine::new(drivers.into_iter().map(listed).collect(), &masks, &[], self.limit);
         }
         let findings: BTreeMap<Driver, Finding> = std::thread::scope(|scope| {
@@ -63,6 +68,18 @@ impl Prober {
         let obeyed: Vec<Driver> =
             [Driver::CUDA].into_iter().filter(|cuda| self.command(cuda).is_none()).collect();
         Machine::new(findings, &masks, &obeyed, self.limit)
+    }
+
+    /// The drivers whose findings the processes of this run have shared.
+    pub fn asked_so_far(&self) -> Vec<Driver> {
+        let is_known = |driver: &Driver| {
+            self.inventory.is_some() || self.finding_of(driver).is_some_and(|path| path.exists())
+        };
+        self.drivers.accelerators().filter(is_known).collect()
+    }
+
+    fn finding_of(&self, driver: &Driver) -> Option<PathBuf> {
+        Some(self.shared.as_ref()?.join(file::name_for(driver.as_str()) + ".json"))
     }
 
     /// The command that exits with 0 if the device that it is pinned to still works, if any.
@@ -91,15 +108,26 @@ impl Prober {
         argv
     }
 
+    /// A check that cannot start would retire a healthy device at the first failure.
+    fn lacks_health_check(&self, driver: &Driver) -> Option<Finding> {
+        let declared = self.drivers.0.get(driver).filter(|declared| !declared.health.is_empty())?;
+        let program = self.resolve(&declared.health).remove(0);
+        which::which(&program)
+            .err()
+            .map(|_| Finding::Broken(format!("its health check {program} is missing or not executable")))
+    }
+
     fn find(&self, driver: &Driver) -> Finding {
+        if let Some(broken) = self.lacks_health_check(driver) {
+            return broken;
+        }
         let ask = || match self.command(driver) {
             Some(argv) => child::ask_declared(self, driver, &argv),
             None => child::ask_built_in(driver, self.deadline),
         };
-        let Some(folder) = &self.shared else { return ask() };
+        let Some(path) = self.finding_of(driver) else { return ask() };
         let once = || -> Result<Finding> {
-            fs::create_dir_all(folder)?;
-            let path = folder.join(file::name_for(driver.as_str()) + ".json");
+            fs::create_dir_all(path.with_file_name(""))?;
             let turn = File::create(path.with_extension("lock"))?;
             turn.lock()?;
             if !path.exists() {

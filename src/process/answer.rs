@@ -2,13 +2,13 @@
 
 use std::io::{self, Read, Seek};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::process::{Command, Stdio};
+use std::process::{Command, ExitStatus, Stdio};
 use std::sync::mpsc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustix::process::{self, Pid, Signal, WaitId, WaitIdOptions};
 
-use super::{Exit, die_with_parent};
+use super::{Exit, Signals, die_with_parent};
 
 const LONGEST_ANSWER: u64 = 16 << 20;
 
@@ -32,12 +32,20 @@ pub fn ask(mut command: Command, deadline: Duration) -> io::Result<Answer> {
         let _ = process::waitid(WaitId::Pid(pid), WaitIdOptions::EXITED | WaitIdOptions::NOWAIT);
         let _ = ended.send(());
     });
-    let in_time = waiting.recv_timeout(deadline).is_ok();
-    let _ = process::kill_process_group(pid, Signal::KILL);
-    let exit = match in_time.then(|| child.wait()).transpose()? {
-        None => Exit::TimedOut,
-        Some(status) => status.code().map_or(Exit::Signal(status.signal().unwrap_or(0)), Exit::Code),
+    let start = Instant::now();
+    let cut_off = loop {
+        if waiting.recv_timeout(Duration::from_millis(20)).is_ok() {
+            break None;
+        } else if Signals::interrupt_is_waiting() {
+            break Some(Exit::Cancelled);
+        } else if start.elapsed() > deadline {
+            break Some(Exit::TimedOut);
+        }
     };
+    let _ = process::kill_process_group(pid, Signal::KILL);
+    let ended =
+        |status: ExitStatus| status.code().map_or(Exit::Signal(status.signal().unwrap_or(0)), Exit::Code);
+    let exit = cut_off.map_or_else(|| child.wait().map(ended), Ok)?;
     let read = |mut file: std::fs::File| -> io::Result<Vec<u8>> {
         let mut bytes = Vec::new();
         file.rewind()?;

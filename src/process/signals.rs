@@ -3,16 +3,31 @@
 use std::io::{self, Read};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
+use std::sync::OnceLock;
 
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM};
+
+static INTERRUPTS: OnceLock<Signals> = OnceLock::new();
 
 pub struct Signals(UnixStream);
 
 impl Signals {
-    pub fn interrupts() -> io::Result<Signals> {
+    /// From the first call on, an interrupt no longer ends the process, and waits here to be taken.
+    pub fn interrupts() -> io::Result<&'static Signals> {
+        if let Some(installed) = INTERRUPTS.get() {
+            return Ok(installed);
+        }
         // Under nohup, a hang-up must stay ignored.
         let hangup = (!is_ignored(SIGHUP)).then_some(SIGHUP);
-        Signals::catch([SIGINT, SIGTERM].into_iter().chain(hangup))
+        let signals = Signals::catch([SIGINT, SIGTERM].into_iter().chain(hangup))?;
+        Ok(INTERRUPTS.get_or_init(|| signals))
+    }
+
+    pub fn interrupt_is_waiting() -> bool {
+        let is_readable =
+            |signals| poll(&mut [PollFd::new(signals, PollFlags::IN)], Some(&Timespec::default())) == Ok(1);
+        INTERRUPTS.get().is_some_and(is_readable)
     }
 
     pub fn child_exits() -> io::Result<Signals> {

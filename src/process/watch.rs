@@ -41,13 +41,16 @@ impl std::fmt::Display for Exit {
 /// Takes every child of this process for the command's, so a process has at most one.
 pub struct Supervisor {
     child_exits: Signals,
-    interrupts: Signals,
+    interrupts: &'static Signals,
     buffer: Vec<u8>,
 }
 
 pub struct Running {
     leader: Pid,
-    output: Option<PipeReader>,
+    /// Whether what it leaves running may live on, if it succeeds.
+    pub may_linger: bool,
+
+    pub output: Option<PipeReader>,
 }
 
 impl Supervisor {
@@ -64,14 +67,14 @@ impl Supervisor {
         let (output, input) = io::pipe()?;
         rustix::io::ioctl_fionbio(&output, true)?;
         command.stdin(Stdio::null()).stdout(input.try_clone()?).stderr(input).process_group(0);
-        Ok(Running { leader: Pid::from_child(&command.spawn()?), output: Some(output) })
+        Ok(Running { leader: Pid::from_child(&command.spawn()?), may_linger: false, output: Some(output) })
     }
 
     /// Gives the command's output to `sink` until it ends. If the other end of `control` stops
     /// writing, the command is asked to end; if that end is closed, it is killed at once.
     pub fn finish(
         &mut self,
-        mut running: Running,
+        running: &mut Running,
         timeout: Option<Duration>,
         control: BorrowedFd,
         sink: &mut dyn FnMut(&[u8]),
@@ -96,7 +99,7 @@ impl Supervisor {
             }
             if !exits.is_empty() {
                 self.child_exits.take();
-                if let Some(exit) = collect(running.leader) {
+                if let Some(exit) = collect(running.leader, running.may_linger && stopped.is_none()) {
                     break stopped.unwrap_or(exit);
                 }
             }
@@ -111,10 +114,12 @@ impl Supervisor {
                 deadline = Some(Instant::now() + GRACE);
             }
         };
-        if !kill_children(&[]) {
+        let lingers = running.may_linger && exit == Exit::Code(0);
+        if !lingers && !kill_children(&[]) {
             return Exit::Unkillable;
         }
-        while self.read(&mut running.output, sink) {}
+        // A server may never stop writing, and a pipe holds less than this many reads.
+        for _ in (0..32).take_while(|_| self.read(&mut running.output, sink)) {}
         exit
     }
 
@@ -134,9 +139,11 @@ impl Supervisor {
 
 /// Reaps the children that have ended. If the leader is one, kills the rest of its group, while
 /// its id still cannot be anyone else's, and says how it ended.
-fn collect(leader: Pid) -> Option<Exit> {
+fn collect(leader: Pid, may_linger: bool) -> Option<Exit> {
     let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
-    if let Ok(Some(_)) = process::waitid(WaitId::Pid(leader), peek) {
+    if let Ok(Some(status)) = process::waitid(WaitId::Pid(leader), peek)
+        && !(may_linger && status.exit_status() == Some(0))
+    {
         let _ = process::kill_process_group(leader, Signal::KILL);
     }
     while let Ok(Some((pid, status))) = process::wait(WaitOptions::NOHANG) {

@@ -15,8 +15,8 @@ pub fn heading(word: &str) -> StyledObject<String> {
 pub fn colour(status: Status) -> Style {
     match status {
         Status::Passed => Style::new().green(),
-        Status::Skipped | Status::Flaky | Status::Cancelled => Style::new().yellow(),
-        Status::Error | Status::Timeout | Status::Failed => Style::new().red(),
+        Status::Skipped | Status::Xfailed | Status::Flaky | Status::Cancelled => Style::new().yellow(),
+        Status::Xpassed | Status::Error | Status::Timeout | Status::Failed => Style::new().red(),
     }
 }
 
@@ -26,6 +26,8 @@ pub fn outcome_line(outcome: &Outcome) -> String {
         Status::Passed if outcome.genrule => "BUILT",
         Status::Passed => "PASS",
         Status::Flaky => "FLAKY",
+        Status::Xpassed => "XPASS",
+        Status::Xfailed => "XFAIL",
         Status::Skipped => "SKIP",
         Status::Cancelled => "CANCELLED",
         Status::Error => "ERROR",

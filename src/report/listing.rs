@@ -10,6 +10,7 @@ use super::table::table;
 use crate::device::Needs;
 use crate::graph::{Attr, Graph, Kind, TargetId};
 use crate::label::Label;
+use crate::spec::Expectations;
 
 #[derive(Serialize)]
 struct Listed<'a> {
@@ -22,6 +23,8 @@ struct Listed<'a> {
     tags: &'a [Arc<str>],
     args: &'a [Arc<str>],
     needs: Option<&'a Needs>,
+    #[serde(flatten)]
+    expect: Option<&'a Expectations>,
 }
 
 pub fn json(out: &mut impl Write, graph: &Graph, tests: &[TargetId]) -> io::Result<()> {
@@ -38,6 +41,7 @@ pub fn json(out: &mut impl Write, graph: &Graph, tests: &[TargetId]) -> io::Resu
             tags: test.tags(),
             args: test.texts(Attr::Args),
             needs: test.needs.as_deref(),
+            expect: test.expect.as_deref(),
         };
         serde_json::to_writer(&mut *out, &listed)?;
     }

@@ -1,5 +1,6 @@
 //! What a person or a program gets to see. Nothing here changes a run.
 
+mod acceptance;
 mod devices;
 mod lines;
 mod listing;
@@ -9,9 +10,10 @@ mod summary;
 mod table;
 mod terminal;
 
+pub use acceptance::Acceptance;
 pub use devices::{device_table, driver_table};
 pub use listing::{dot, json, matrix};
-pub use results::write_results;
+pub use results::Results;
 pub use terminal::{Terminal, TestOutput};
 
 /// A test's text with nothing left in it that a terminal would obey.

@@ -2,34 +2,59 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result};
-use serde::Serialize;
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
 
 use crate::device::Device;
 use crate::event::{Outcome, Record, Retirement, Verdict};
 use crate::file;
 
-#[derive(Serialize)]
-struct Results<'a> {
+const VERSION: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+pub struct Results {
     version: u32,
     exit_code: u8,
-    problems: &'a [String],
-    devices: &'a [Device],
-    retired: &'a [Retirement],
-    tests: Vec<&'a Outcome>,
-    genrules: Vec<&'a Outcome>,
+    problems: Vec<String>,
+    pub devices: Vec<Device>,
+    retired: Vec<Retirement>,
+    pub tests: Vec<Outcome>,
+    genrules: Vec<Outcome>,
 }
 
-pub fn write_results(path: &Path, record: &Record, verdict: &Verdict, devices: &[Device]) -> Result<()> {
-    let (genrules, tests) = record.outcomes.iter().partition(|outcome| outcome.genrule);
-    let (exit_code, problems) = (verdict.code as u8, &verdict.problems);
-    let results =
-        Results { version: 1, exit_code, problems, devices, retired: &record.retired, tests, genrules };
-    let mut json = serde_json::to_vec_pretty(&results)?;
-    json.push(b'\n');
-    // A link, a pipe or a device is written to, and not replaced.
-    if path.symlink_metadata().is_ok_and(|meta| !meta.is_file()) {
-        return std::fs::write(path, json).with_context(|| format!("cannot write {}", path.display()));
+impl Results {
+    pub fn new(record: Record, verdict: &Verdict, devices: &[Device]) -> Results {
+        let (genrules, tests) = record.outcomes.into_iter().partition(|outcome| outcome.genrule);
+        let (exit_code, problems) = (verdict.code as u8, verdict.problems.clone());
+        Results {
+            version: VERSION,
+            exit_code,
+            problems,
+            devices: devices.to_vec(),
+            retired: record.retired,
+            tests,
+            genrules,
+        }
     }
-    file::replace(path, &json)
+
+    pub fn read(path: &Path) -> Result<Results> {
+        let results: Results = file::read_json(path)?;
+        let version = results.version;
+        ensure!(
+            version == VERSION,
+            "{} has format version {version}, and this rulegen reads version {VERSION}",
+            path.display()
+        );
+        Ok(results)
+    }
+
+    pub fn write(&self, path: &Path) -> Result<()> {
+        let mut json = serde_json::to_vec_pretty(self)?;
+        json.push(b'\n');
+        // A link, a pipe or a device is written to, and not replaced.
+        if path.symlink_metadata().is_ok_and(|meta| !meta.is_file()) {
+            return std::fs::write(path, json).with_context(|| format!("cannot write {}", path.display()));
+        }
+        file::replace(path, &json)
+    }
 }

@@ -10,10 +10,12 @@ use super::{counted, inert};
 use crate::event::{Code, Outcome, Record, Verdict};
 use crate::spec::Status;
 
-const COLUMNS: [Status; 7] = [
+const COLUMNS: [Status; 9] = [
     Status::Passed,
     Status::Flaky,
+    Status::Xfailed,
     Status::Failed,
+    Status::Xpassed,
     Status::Timeout,
     Status::Error,
     Status::Cancelled,
@@ -45,13 +47,20 @@ pub fn summary(record: &Record, verdict: &Verdict, seconds: Option<f64>) -> Stri
     for (reason, count) in reasons.iter().take(MOST_REASONS) {
         text += &format!("{} {}: {}\n", heading("Skipped").yellow(), counted(*count, "test"), inert(reason));
     }
-    let notable = |outcome: &&Outcome| outcome.status == Status::Flaky || outcome.status > Status::Cancelled;
+    let notable = |outcome: &&Outcome| outcome.status == Status::Flaky || outcome.status.is_trouble();
     let notable: Vec<&Outcome> = record.outcomes.iter().filter(notable).collect();
     text.extend(notable.iter().take(MOST_LISTED).map(|outcome| outcome_line(outcome)));
     if notable.len() > MOST_LISTED {
         text += &format!("{:12} and {} more\n", "", notable.len() - MOST_LISTED);
     }
     text.extend(record.retired.iter().map(retirement_line));
+    for test in tests.clone().filter(|test| test.excluded && test.status.is_pass()) {
+        text += &format!(
+            "{} {} is excluded, and now passes\n",
+            heading("Now passes").green(),
+            inert(test.label.as_str())
+        );
+    }
     let cached = match tests.clone().filter(|test| test.cached).count() {
         0 => String::new(),
         cached => format!(" ({cached} cached)"),

@@ -1,9 +1,9 @@
 //! A line for each test as it ends: under live progress on a terminal, and plain anywhere else.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use super::lines::{heading, log_line, on, outcome_line, quoted, retirement_line};
@@ -19,6 +19,7 @@ const TAIL_BYTES: u64 = 32 << 10;
 const TAIL_LINES: usize = 200;
 /// Of a test's failed shards and runs.
 const MOST_LOGS: usize = 3;
+const MOST_SKIPS: usize = 100;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum)]
 pub enum TestOutput {
@@ -39,12 +40,20 @@ pub struct Terminal {
     step: bool,
     progress: Option<Progress>,
     counts: BTreeMap<Status, usize>,
+    shown: HashSet<PathBuf>,
     start: Instant,
 }
 
 impl Terminal {
     pub fn new(output: TestOutput) -> Terminal {
-        Terminal { output, step: false, progress: None, counts: BTreeMap::new(), start: Instant::now() }
+        Terminal {
+            output,
+            step: false,
+            progress: None,
+            counts: BTreeMap::new(),
+            shown: HashSet::new(),
+            start: Instant::now(),
+        }
     }
 
     pub fn for_step(output: TestOutput) -> Terminal {
@@ -78,16 +87,17 @@ impl Terminal {
                     ));
                 }
             }
-            Event::Ended { ticket, label, attempt, retried } => {
-                self.progress.iter().for_each(|progress| progress.ended(*ticket));
-                if *retried {
-                    let Attempt { duration_s, attempt, reason, .. } = attempt;
-                    let title = heading("RETRY").magenta();
-                    self.print(&format!(
-                        "{title} [{duration_s:>8.3}s] {label}: attempt {attempt} {}\n",
-                        inert(reason)
-                    ));
-                }
+            Event::Ended { ticket } => self.progress.iter().for_each(|progress| progress.ended(*ticket)),
+            Event::Retried { label, attempt: Attempt { duration_s, attempt, reason, .. } } => {
+                let title = heading("RETRY").magenta();
+                self.print(&format!(
+                    "{title} [{duration_s:>8.3}s] {label}: attempt {attempt} {}\n",
+                    inert(reason)
+                ));
+            }
+            Event::TeardownFailed { reason, log } => {
+                self.print(&format!("{} [{:9}] {}\n", heading("ERROR").red(), "", inert(reason)));
+                log.iter().for_each(|log| self.print_tail(log));
             }
             Event::Waiting { label, resource, holder } => {
                 self.print(&format!(
@@ -116,6 +126,18 @@ impl Terminal {
         if outcome.status == Status::Cancelled && outcome.attempts.is_empty() && !self.step {
             return;
         }
+        if outcome.status == Status::Skipped
+            && let Some(skipped) = self.counts.get(&Status::Skipped).filter(|count| **count > MOST_SKIPS)
+        {
+            if *skipped == MOST_SKIPS + 1 {
+                self.print(&format!(
+                    "{} [{:9}] and more, which the summary counts by reason\n",
+                    heading("SKIP").yellow(),
+                    ""
+                ));
+            }
+            return;
+        }
         self.print(&outcome_line(outcome));
         let failed = outcome.status > Status::Cancelled;
         let failures = outcome.attempts.iter().rev().filter(|attempt| attempt.status > Status::Cancelled);
@@ -131,11 +153,16 @@ impl Terminal {
                 logs.for_each(|log| self.print_whole(log));
             }
             TestOutput::Streamed if self.step => {}
-            // A step whose genrule failed shows that one's log, which its runner may have hidden.
-            TestOutput::Errors if failed && self.step && logs.is_empty() => {
-                outcome.log.iter().for_each(|log| self.print_tail(log))
+            TestOutput::Errors if failed => {
+                // The log of a genrule or a fixture that failed is that of many tests.
+                for log in if logs.is_empty() { outcome.log.as_deref().into_iter().collect() } else { logs } {
+                    if self.shown.insert(log.to_owned()) {
+                        self.print_tail(log)
+                    } else {
+                        self.print(&log_line(log))
+                    }
+                }
             }
-            TestOutput::Errors if failed => logs.into_iter().for_each(|log| self.print_tail(log)),
             _ if failed || outcome.status == Status::Flaky => {
                 outcome.log.iter().for_each(|log| self.print(&log_line(log)))
             }

@@ -1,17 +1,19 @@
-//! Turns a task that has its devices into a job for a worker.
+//! Turns what has been placed into a job for a worker.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::Options;
 use super::tally::{Tally, Task};
-use crate::device::{Device, Pinning};
-use crate::exec::{ActionErrand, Errand, Job};
-use crate::plan::{Action, Test, Variables, Work};
+use crate::device::{Device, Driver, Needs, Pinning};
+use crate::exec::{ActionErrand, Errand, Job, Role};
+use crate::plan::{
+    ARCH, Action, COMPILED, DEVICE, Invocation, Test, Text, Variables, Work, fixture_variable,
+};
 use crate::probe::Prober;
-use crate::spec::Size;
+use crate::spec::{Size, Stage};
 use crate::{file, label};
 
 pub struct Jobs<'a> {
@@ -20,57 +22,116 @@ pub struct Jobs<'a> {
     pub pinning: Pinning,
 }
 
+pub struct Placement<'a> {
+    pub devices: Vec<&'a Device>,
+    /// The devices whose facts decide its overrides and `$(ARCH)`.
+    pub deciding: Vec<&'a Device>,
+    pub leases: Vec<String>,
+    /// The variables that its fixtures give it.
+    pub fixtures: Variables,
+}
+
 impl Jobs<'_> {
-    pub fn attempt(
-        &self,
-        action: &Action,
-        task: &Task,
-        tally: &Tally,
-        devices: &[&Device],
-        leases: Vec<String>,
-    ) -> Job {
-        let mut action = action.clone();
-        let (mut pinning, mut variables, mut timeout) = (BTreeMap::new(), Variables::default(), None);
-        if let Work::Test(test) = &mut action.work {
-            self.adapt(test, devices);
-            timeout = Some(Duration::from_secs(test.timeout_s.into()));
-            if let Some(needs) = &test.needs {
-                pinning = self.pinning.env(needs, devices);
-                variables.device = Pinning::ids(needs, devices);
-                variables.arch = devices.first().and_then(|device| device.arch.clone()).unwrap_or_default();
-            }
-            let names: Vec<&str> = devices.iter().map(|device| device.name.as_str()).collect();
-            pinning.insert("RULEGEN_DEVICES".into(), names.join(","));
-            pinning.insert("RULEGEN_DEVICE_IDS".into(), variables.device.clone());
-        }
-        let stem = self.stem(&action, task, tally, "");
-        let (shard, run) =
+    pub fn task(&self, action: &Action, task: &Task, tally: &Tally, placement: Placement) -> Job {
+        let part =
+            |what, at: u32, wanted: bool| if wanted { format!("~{what}{}", at + 1) } else { String::new() };
+        let ending = [
+            part("run", task.run, tally.runs > 1),
+            part("shard", task.shard, tally.shards > 1),
+            part("attempt", task.attempts, task.attempts > 0),
+            if task.stage == Stage::Compile { "~compile" } else { "" }.to_owned(),
+        ];
+        let mut errand = ActionErrand::new(action.clone(), Role::Test);
+        (errand.shard, errand.run) =
             ((tally.shards > 1).then_some(task.shard), (tally.runs > 1).then_some(task.run + 1));
-        let errand =
-            Errand::Action(Box::new(ActionErrand { action, sets: Vec::new(), variables, shard, run }));
-        Job { errand, pinning, leases, timeout, stem }
+        if let Work::Test(test) = &mut errand.action.work {
+            self.adapt(test, &placement.deciding);
+            // The worker has no use for these, which can be long.
+            test.expect = None;
+            if let Some(compile) = test.compile.take() {
+                let compiled = self.compiled_folder(action, task).join("compiled");
+                errand.variables.insert(COMPILED.into(), compiled.to_string_lossy().into_owned());
+                if task.stage == Stage::Compile {
+                    let Invocation { program, args } = *compile;
+                    errand.role = Role::Compile { makes: args.iter().any(|arg| arg.uses(COMPILED)) };
+                    (test.program, test.args) = (program, args.into());
+                    test.needs = Some(Arc::new(Needs::devices(Driver::new("cpu"), 0)));
+                }
+            }
+        }
+        self.job(errand, &ending.concat(), placement)
     }
 
-    /// The job that says whether `device` still works after the task, if its driver has a check.
+    /// Where `$(COMPILED)` lies. It is removed unless the test goes wrong.
+    pub fn compiled_folder(&self, action: &Action, task: &Task) -> PathBuf {
+        self.stem(action, &format!("~compiled{}-{}-{}", task.run + 1, task.shard + 1, task.attempts + 1))
+    }
+
+    /// A fixture's set-up or teardown, as a test that has no duties.
+    pub fn fixture(&self, action: &Action, teardown: bool, folder: &Path, mut placement: Placement) -> Job {
+        let mut errand =
+            ActionErrand::new(action.clone(), if teardown { Role::TearDown } else { Role::SetUp });
+        if let Some(fixture) = action.fixture() {
+            let program =
+                fixture.teardown.as_ref().filter(|_| teardown).unwrap_or(&fixture.setup.program).clone();
+            errand.action.work = Work::Test(Box::new(Test { program, ..fixture.setup.clone() }));
+        }
+        for name in ["out", "env"] {
+            placement
+                .fixtures
+                .insert(fixture_variable(name), folder.join(name).to_string_lossy().into_owned());
+        }
+        let instance = folder.file_name().unwrap_or_default().to_string_lossy();
+        self.job(errand, &format!("~{instance}{}", if teardown { "~teardown" } else { "" }), placement)
+    }
+
+    fn job(&self, mut errand: ActionErrand, ending: &str, placement: Placement) -> Job {
+        let Placement { devices, deciding, leases, fixtures } = placement;
+        let (mut pinning, mut timeout) = (BTreeMap::new(), None);
+        if let Work::Test(test) = &mut errand.action.work {
+            timeout = Some(Duration::from_secs(test.timeout_s.into()));
+            pinning = self.pinned(test.needs.as_deref(), &devices);
+            if let Some(first) = deciding.first() {
+                errand.variables.insert(DEVICE.into(), pinning["RULEGEN_DEVICE_IDS"].clone());
+                errand.variables.insert(ARCH.into(), first.arch.clone().unwrap_or_default());
+            }
+            for (name, value) in fixtures {
+                Arc::make_mut(&mut test.env)
+                    .entry(name.clone())
+                    .or_insert_with(|| Text::Plain(value.clone()));
+                errand.variables.entry(name).or_insert(value);
+            }
+        }
+        let stem = self.stem(&errand.action, ending);
+        Job { errand: Errand::Action(Box::new(errand)), pinning, leases, timeout, stem }
+    }
+
+    fn pinned(&self, needs: Option<&Needs>, devices: &[&Device]) -> BTreeMap<String, String> {
+        let mut env = needs.map(|needs| self.pinning.env(needs, devices)).unwrap_or_default();
+        let names: Vec<&str> = devices.iter().map(|device| device.name.as_str()).collect();
+        env.insert("RULEGEN_DEVICES".into(), names.join(","));
+        env.insert(
+            "RULEGEN_DEVICE_IDS".into(),
+            needs.map(|needs| Pinning::ids(needs, devices)).unwrap_or_default(),
+        );
+        env
+    }
+
+    /// The job that says whether `device` still works, if its driver has a check.
     pub fn health_check(
         &self,
-        action: &Action,
-        task: &Task,
-        tally: &Tally,
+        needs: &Needs,
         device: &Device,
-        lease: String,
+        leases: Vec<String>,
+        after: &Path,
     ) -> Option<Job> {
-        let needs = action.test()?.needs.as_deref()?;
         let check = |driver| self.prober.health_check(driver, device.drivers.get(driver)?);
-        let argv = needs.usable_drivers().iter().find_map(check)?;
-        let mut pinning = self.pinning.env(needs, &[device]);
-        pinning.insert("RULEGEN_DEVICES".into(), device.name.clone());
-        pinning.insert("RULEGEN_DEVICE_IDS".into(), Pinning::ids(needs, &[device]));
-        let stem = self.stem(action, task, tally, &format!("~health-{}", file::name_for(&device.name)));
+        let errand = Errand::Command(needs.usable_drivers().iter().find_map(check)?);
+        let stem = after.with_added_extension(format!("health-{}", file::name_for(&device.name)));
         Some(Job {
-            errand: Errand::Command(argv),
-            pinning,
-            leases: vec![lease],
+            errand,
+            pinning: self.pinned(Some(needs), &[device]),
+            leases,
             timeout: Some(self.prober.deadline),
             stem,
         })
@@ -78,11 +139,14 @@ impl Jobs<'_> {
 
     /// Applies the overrides for the test's devices, and then the command line's timeout.
     fn adapt(&self, test: &mut Test, devices: &[&Device]) {
-        for entry in std::mem::take(&mut test.overrides) {
-            if !devices.is_empty() && devices.iter().all(|device| entry.when.unmet(device).is_none()) {
-                test.timeout_s = entry.timeout_s.unwrap_or(test.timeout_s);
-                test.args = test.args.iter().cloned().chain(entry.args).collect();
-                Arc::make_mut(&mut test.env).extend(entry.env);
+        for entry in
+            std::mem::take(&mut test.overrides).into_iter().filter(|entry| entry.when.hold_on(devices))
+        {
+            test.timeout_s = entry.timeout_s.unwrap_or(test.timeout_s);
+            test.args = test.args.iter().cloned().chain(entry.args).collect();
+            Arc::make_mut(&mut test.env).extend(entry.env);
+            if let Some(compile) = &mut test.compile {
+                compile.args.extend(entry.compile);
             }
         }
         let timeouts = &self.options.timeouts_s;
@@ -91,16 +155,9 @@ impl Jobs<'_> {
     }
 
     /// `logs/PACKAGE/NAME~run2~shard1~attempt2`, with the parts that tell attempts apart.
-    fn stem(&self, action: &Action, task: &Task, tally: &Tally, ending: &str) -> PathBuf {
-        let part =
-            |what, at: u32, wanted: bool| if wanted { format!("~{what}{}", at + 1) } else { String::new() };
-        let name = [
-            file::name_for(action.label.name()),
-            part("run", task.run, tally.runs > 1),
-            part("shard", task.shard, tally.shards > 1),
-            part("attempt", task.attempts, task.attempts > 0),
-            ending.to_owned(),
-        ];
-        self.options.logs.join(label::join(action.label.package(), &name.concat()))
+    fn stem(&self, action: &Action, ending: &str) -> PathBuf {
+        self.options
+            .logs
+            .join(label::join(action.label.package(), &(file::name_for(action.label.name()) + ending)))
     }
 }

@@ -32,6 +32,8 @@ pub struct Options {
     /// By default, one for each core, and at least one more than there are devices.
     pub jobs: Option<usize>,
     pub fail_fast: bool,
+    pub run_excluded: bool,
+    pub no_fixture_cache: bool,
     pub tests_per_device: Option<usize>,
     /// In seconds: for all tests, or for each of Bazel's four timeouts. 0 leaves one as it is.
     pub timeouts_s: Vec<u32>,

@@ -17,7 +17,9 @@ pub struct Pool<'a, T> {
     file_sets: &'a [Vec<Input>],
     idle: Vec<Worker>,
     busy: Vec<(Worker, T)>,
-    interrupts: Signals,
+    /// Each keeps a fixture's server alive.
+    parked: Vec<Worker>,
+    interrupts: &'static Signals,
     /// Children that this process had before the run, from a shell that `exec`ed it.
     strangers: Vec<Pid>,
 }
@@ -32,11 +34,20 @@ impl<'a, T> Pool<'a, T> {
         // If a worker is killed, its test becomes this process's to end.
         process::adopt_orphans()?;
         let (interrupts, strangers) = (Signals::interrupts()?, process::children());
-        Ok(Pool { setup, file_sets, idle: Vec::new(), busy: Vec::new(), interrupts, strangers })
+        Ok(Pool {
+            setup,
+            file_sets,
+            idle: Vec::new(),
+            busy: Vec::new(),
+            parked: Vec::new(),
+            interrupts,
+            strangers,
+        })
     }
 
-    pub fn submit(&mut self, job: Job, memo: T) -> Result<()> {
-        let idle = self.idle.pop();
+    /// With `server`, the job goes to that parked worker, and its end is the end of the server.
+    pub fn submit(&mut self, server: Option<Pid>, job: Job, memo: T) -> Result<()> {
+        let idle = server.and_then(|server| self.unpark(server)).or_else(|| self.idle.pop());
         let mut worker =
             idle.map_or_else(|| Worker::start(self.setup), Ok).context("cannot start a worker")?;
         worker.submit(job, self.file_sets);
@@ -52,8 +63,22 @@ impl<'a, T> Pool<'a, T> {
         self.busy.is_empty()
     }
 
-    pub fn cancel(&self) {
-        self.busy.iter().for_each(|(worker, _)| worker.cancel());
+    pub fn cancel(&self, wanted: impl Fn(&T) -> bool) {
+        self.busy.iter().filter(|(_, memo)| wanted(memo)).for_each(|(worker, _)| worker.cancel());
+    }
+
+    /// Ends a parked worker, and its server.
+    pub fn dismiss(&mut self, server: Pid) {
+        self.unpark(server).into_iter().for_each(|worker| self.bury(worker));
+    }
+
+    fn unpark(&mut self, server: Pid) -> Option<Worker> {
+        let worker = self.parked.extract_if(.., |worker| worker.pid() == server).next()?;
+        if worker.is_cancelled() {
+            self.bury(worker);
+            return None;
+        }
+        Some(worker)
     }
 
     pub fn abandon(&self) {
@@ -76,6 +101,11 @@ impl<'a, T> Pool<'a, T> {
             match ending.as_ref().map(|ending| &ending.exit) {
                 None => self.bury(worker),
                 Some(Ok(Exit::Cancelled | Exit::Unkillable)) => drop(worker),
+                _ if ending.as_ref().is_some_and(|ending| ending.server.is_some()) => {
+                    self.parked.push(worker)
+                }
+                // One that was told to stop just as its job ended is about to exit.
+                _ if worker.is_cancelled() => drop(worker),
                 Some(_) => self.idle.push(worker),
             }
             ended.push((memo, ending.unwrap_or_else(|| Ending::lost("its worker process died".into()))));
@@ -86,7 +116,12 @@ impl<'a, T> Pool<'a, T> {
     /// Ends what a dead worker has left running, before its devices are lent again.
     fn bury(&self, worker: Worker) {
         drop(worker);
-        let living = self.idle.iter().chain(self.busy.iter().map(|(worker, _)| worker)).map(Worker::pid);
+        let living = self
+            .idle
+            .iter()
+            .chain(&self.parked)
+            .chain(self.busy.iter().map(|(worker, _)| worker))
+            .map(Worker::pid);
         process::kill_children(&living.chain(self.strangers.iter().copied()).collect::<Vec<_>>());
     }
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use crate::device::Machine;
+use crate::device::{Device, Machine};
 use crate::event::Retirement;
 use crate::file;
 use crate::lease::Leases;
@@ -13,7 +13,8 @@ use crate::lease::Leases;
 /// The machine's devices come first, in its order, and then the resource groups.
 pub struct Resources {
     pub names: Vec<String>,
-    pub keys: Vec<String>,
+    /// The first of each is the one that everybody who can tell agrees on.
+    pub keys: Vec<Vec<String>>,
     pub memories: Vec<Option<u64>>,
     pub leases: Leases,
     groups: BTreeMap<String, usize>,
@@ -27,8 +28,21 @@ impl Resources {
         let devices = machine.devices.iter();
         let names = devices.clone().map(|device| device.name.clone());
         let names = names.chain(groups.iter().map(|group| format!("resource_group:{group}")));
-        let keys = devices.clone().map(|device| format!("device-{}", device.identity()));
-        let keys: Vec<String> = keys.chain(groups.iter().map(|group| format!("group-{group}"))).collect();
+        // An alias that two devices have would make each wait for the other.
+        let aliases: Vec<String> = devices.clone().flat_map(Device::aliases).collect();
+        let is_own =
+            |(at, alias): &(usize, String)| *at == 0 || aliases.iter().filter(|a| *a == alias).count() == 1;
+        let keys_of = |device: &Device| {
+            device
+                .aliases()
+                .into_iter()
+                .enumerate()
+                .filter(is_own)
+                .map(|(_, alias)| format!("device-{alias}"))
+                .collect()
+        };
+        let of_groups = groups.iter().map(|group| vec![format!("group-{group}")]);
+        let keys: Vec<Vec<String>> = devices.clone().map(keys_of).chain(of_groups).collect();
         let memories = devices.map(|device| device.memory.map(|size| size.0));
         Ok(Resources {
             names: names.collect(),
@@ -38,6 +52,14 @@ impl Resources {
             groups: groups.into_iter().zip(machine.devices.len()..).collect(),
             retired,
         })
+    }
+
+    /// A lock that only this run knows of, which has the next number.
+    pub fn add_private_lock(&mut self) -> usize {
+        self.names.push(String::new());
+        self.keys.push(Vec::new());
+        self.leases.add_unshared();
+        self.keys.len() - 1
     }
 
     pub fn group(&self, name: &str) -> usize {
@@ -56,6 +78,6 @@ impl Resources {
     }
 
     fn notice(&self, device: usize) -> Option<PathBuf> {
-        Some(self.retired.as_ref()?.join(file::name_for(&self.keys[device]) + ".json"))
+        Some(self.retired.as_ref()?.join(file::name_for(&self.keys[device][0]) + ".json"))
     }
 }

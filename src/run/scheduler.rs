@@ -58,6 +58,8 @@ struct Queue<T> {
 struct Resource {
     memory: Option<u64>,
     tenants: Vec<Tenant>,
+    /// Takes no new tenant for now.
+    closed: bool,
     retired: bool,
 }
 
@@ -111,8 +113,9 @@ impl<T> Scheduler<T> {
             let Queue { demand, tasks } = &self.queues[at];
             let open = |at: &usize| !reserved[*at] && self.admits(&self.resources[*at], demand);
             let mut options: Vec<usize> = demand.candidates.iter().copied().filter(open).collect();
-            let unlocked = |at: &usize| !reserved[*at] && self.resources[*at].tenants.is_empty();
-            if options.len() >= demand.count && demand.locks.iter().all(unlocked) {
+            let unlocked =
+                demand.locks.iter().all(|at| !reserved[*at] && self.resources[*at].tenants.is_empty());
+            if options.len() >= demand.count && unlocked {
                 let slots = if demand.exclusive { self.slots } else { demand.slots.min(self.slots) };
                 if slots > self.free_slots {
                     // Smaller tasks would take the slots as fast as they come free.
@@ -122,19 +125,20 @@ impl<T> Scheduler<T> {
                 if let Some(resources) = lease(tasks.values().next()?, demand, &options) {
                     return self.start(at, resources, slots);
                 }
-            } else if !demand.locks.iter().all(unlocked) {
-                // Devices are not kept idle for a task that could not use them yet.
-                continue;
             }
-            self.reserve(demand, &mut reserved);
+            // Devices are not kept idle for a task that still waits for a lock.
+            if unlocked {
+                self.reserve(demand, &mut reserved);
+            }
+            demand.locks.iter().for_each(|at| reserved[*at] = true);
         }
         None
     }
 
     fn admits(&self, resource: &Resource, demand: &Demand) -> bool {
         let tenants = &resource.tenants;
-        if resource.retired || tenants.is_empty() {
-            return !resource.retired;
+        if resource.retired || resource.closed || tenants.is_empty() {
+            return !resource.retired && !resource.closed;
         }
         let sizes = || tenants.iter().map(|tenant| tenant.memory).chain([demand.memory]);
         let fits = resource.memory.map(|all| sizes().flatten().map(u128::from).sum::<u128>() <= all.into());
@@ -180,6 +184,23 @@ impl<T> Scheduler<T> {
         }
     }
 
+    /// Gives back the job slots, and keeps the resources.
+    pub fn release_slots(&mut self, grant: &mut Grant) {
+        self.free_slots += std::mem::take(&mut grant.slots);
+    }
+
+    pub fn set_closed(&mut self, device: usize, closed: bool) {
+        self.resources[device].closed = closed;
+    }
+
+    pub fn tenants(&self, device: usize) -> usize {
+        self.resources[device].tenants.len()
+    }
+
+    pub fn slots(&self) -> usize {
+        self.slots
+    }
+
     /// Returns whether the device was still in service.
     pub fn retire(&mut self, device: usize) -> bool {
         !std::mem::replace(&mut self.resources[device].retired, true)
@@ -193,8 +214,16 @@ impl<T> Scheduler<T> {
         hopeless.flat_map(|queue| std::mem::take(&mut queue.tasks).into_values()).collect()
     }
 
-    pub fn drain(&mut self) -> Vec<T> {
-        self.queues.iter_mut().flat_map(|queue| std::mem::take(&mut queue.tasks).into_values()).collect()
+    pub fn take_out(&mut self, wanted: impl Fn(&T) -> bool) -> Vec<T> {
+        let queues = self.queues.iter_mut();
+        queues
+            .flat_map(|queue| queue.tasks.extract_if(.., |_, task| wanted(task)).map(|(_, task)| task))
+            .collect()
+    }
+
+    /// One more resource, which has the next number.
+    pub fn add_lock(&mut self) {
+        self.resources.push(Resource::default());
     }
 
     pub fn is_empty(&self) -> bool {

@@ -158,6 +158,19 @@ fn an_endless_supply_of_small_tasks_does_not_starve_a_large_one() {
 }
 
 #[test]
+fn a_task_that_needs_devices_and_a_lock_is_not_starved_of_either() {
+    let mut simulation = Simulation::new(6, &[None; 2], None);
+    for _ in 0..20 {
+        simulation.add(on(1, 2), 3);
+        simulation.add(Demand { locks: vec![2], ..on(0, 0) }, 2);
+    }
+    simulation.tick();
+    let large = simulation.add(Demand { locks: vec![2], ..on(2, 2) }, 1);
+    while simulation.tick() {}
+    assert_eq!(simulation.starts[large], Some(3));
+}
+
+#[test]
 fn a_task_that_waits_for_a_device_holds_no_slot() {
     let mut simulation = Simulation::new(2, &[None], None);
     for _ in 0..3 {

@@ -9,11 +9,11 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
 use super::{History, Options, Run, execute, stamp};
-use crate::device::{Decision, Machine};
+use crate::device::{Decision, Device};
 use crate::event::{Event, Outcome, Record};
 use crate::exec::Setup;
 use crate::file;
-use crate::plan::{Action, Plan, Step, StepsFile, Work};
+use crate::plan::{Action, Ruling, Step, StepsFile};
 use crate::probe::Prober;
 use crate::spec::{Conduct, Status};
 
@@ -23,6 +23,8 @@ pub struct StepRun {
     pub folder: PathBuf,
     /// Lasts from run to run.
     cache: PathBuf,
+    /// If there are any, the tests of other backends are skipped.
+    backends: Vec<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -32,10 +34,10 @@ struct Success {
 }
 
 impl StepRun {
-    pub fn open(path: &Path) -> Result<StepRun> {
+    pub fn open(path: &Path, backends: Vec<String>) -> Result<StepRun> {
         let steps = StepsFile::open(path)?;
         let (folder, cache) = (steps.folder.join("rulegen-run"), steps.folder.join("rulegen-cache"));
-        Ok(StepRun { steps, folder, cache })
+        Ok(StepRun { steps, folder, cache, backends })
     }
 
     pub fn begin(&self) -> Result<()> {
@@ -61,18 +63,37 @@ impl StepRun {
             report(&Event::Finished(&outcome));
             Ok(Record { outcomes: vec![outcome], ..Record::default() })
         };
-        let wanted_drivers = wanted_by.iter().flat_map(|needs| needs.drivers_to_probe());
-        let drivers = action.test().map_or_else(|| wanted_drivers.collect(), |test| test.drivers_to_probe());
-        let machine = prober.survey(drivers.into_iter().collect());
-        let can_run = |needs| matches!(machine.decide(needs), Decision::Run(_));
-        if action.test().is_none() && !wanted_by.iter().any(can_run) {
+        let (plan, options) = (self.steps.plan_of(action)?, self.options());
+        let (root, test) = (plan.actions.len() - 1, plan.tests().next().map(|(_, test)| test));
+        if let Some(backend) = test.and_then(|test| test.backend.as_deref())
+            && !self.backends.is_empty()
+            && !self.backends.iter().any(|enabled| enabled == backend)
+        {
             return alone(Outcome::unattempted(
                 action,
                 Status::Skipped,
-                "no test that needs it can run here".into(),
+                format!("RULEGEN_BACKENDS does not name {backend}"),
             ));
         }
-        let runnable = action.test().and_then(|test| test.needs.as_deref()).is_none_or(can_run);
+        let wanted_drivers = wanted_by.iter().flat_map(|needs| needs.drivers_to_probe());
+        let drivers = test.map_or_else(|| wanted_drivers.collect(), |test| plan.drivers_to_probe(test));
+        let machine = prober.survey(drivers.into_iter().collect());
+        let can_run = |needs| matches!(machine.decide(needs), Decision::Run(_));
+        let devices: Option<Vec<&Device>> = match test.map(|test| plan.ruling(test, &machine, false)) {
+            Some(Ruling::Decided(Decision::Run(candidates))) => {
+                Some(candidates.iter().map(|at| &machine.devices[*at]).collect())
+            }
+            Some(_) => None,
+            None if wanted_by.iter().any(can_run) => Some(Vec::new()),
+            None => {
+                return alone(Outcome::unattempted(
+                    action,
+                    Status::Skipped,
+                    "no test that needs it can run here".into(),
+                ));
+            }
+        };
+        let runnable = devices.is_some();
         for before in action.after.iter().filter(|_| runnable) {
             let genrule = self.steps.step(*before)?.action;
             let genrule = self.outcome_of(&genrule);
@@ -81,12 +102,11 @@ impl StepRun {
             }
         }
 
-        let (plan, options) = (self.steps.plan_of(action)?, self.options());
         let conduct = Conduct::of(action.test().map_or(&[], |test| &test.tags))?;
-        let cacheable = self.steps.header.cache && runnable && !conduct.never_cached;
-        let inputs = cacheable.then(|| input_stamp(&plan, &options.setup, &machine)).flatten();
-        let genrule = if let Work::Genrule(genrule) = &action.work { Some(genrule) } else { None };
-        let stamp = || stamp::with_outputs(inputs.as_ref()?, genrule, &options.setup).ok();
+        // There is no stamp if an input is missing, which the attempt will then report.
+        let cacheable = devices.filter(|_| self.steps.header.cache && !conduct.never_cached);
+        let inputs = cacheable.and_then(|devices| stamp::of_inputs(&plan, &options.setup, &devices).ok());
+        let stamp = || stamp::with_outputs(inputs.as_ref()?, action.genrule(), &options.setup).ok();
         let entry = self.cache.join("successes").join(file_name(action));
         if let Some(stamp) = stamp()
             && let Ok(last) = file::read_json::<Success>(&entry)
@@ -106,7 +126,7 @@ impl StepRun {
         }
         let run =
             Run { plan: &plan, prober, machine: &machine, options: &options, history: &History::default() };
-        let record = execute(&run, &[0], report)?;
+        let record = execute(&run, &[root], report)?;
         if let [outcome @ Outcome { status: Status::Passed, .. }] = record.outcomes.as_slice()
             && let Some(stamp) = stamp()
         {
@@ -118,11 +138,8 @@ impl StepRun {
     fn options(&self) -> Options {
         let header = &self.steps.header;
         let setup = Setup {
-            root: header.root.clone(),
             generated: self.cache.join("bin"),
-            scratch: self.folder.join("scratch"),
-            workspace: header.setting.workspace.clone(),
-            ..Setup::default()
+            ..Setup::new(&header.root, &self.folder, &header.setting.workspace)
         };
         let (logs, retired) = (self.folder.join("logs"), Some(self.folder.join("retired")));
         Options { setup, jobs: Some(1), logs, retired, ..Options::default() }
@@ -147,16 +164,6 @@ impl StepRun {
     fn record_of(&self, action: &Action) -> PathBuf {
         self.folder.join("records").join(file_name(action))
     }
-}
-
-/// `None` if an input is missing, which the attempt will then report.
-fn input_stamp(plan: &Plan, setup: &Setup, machine: &Machine) -> Option<String> {
-    let needs = plan.actions[0].test().and_then(|test| test.needs.as_deref());
-    let devices = match needs.map(|needs| machine.decide(needs)) {
-        Some(Decision::Run(candidates)) => candidates.iter().map(|at| &machine.devices[*at]).collect(),
-        _ => Vec::new(),
-    };
-    stamp::of_inputs(plan, setup, &devices).ok()
 }
 
 fn file_name(action: &Action) -> String {

@@ -1,9 +1,11 @@
 //! Adds the attempts of an action's shards and runs up to its outcome.
 
+use std::path::PathBuf;
+
 use crate::device::{Device, Driver};
 use crate::event::{Attempt, Fault, Outcome};
 use crate::plan::Action;
-use crate::spec::Status;
+use crate::spec::{Stage, Status};
 
 /// One shard of one run of an action.
 #[derive(Clone, Debug, Default)]
@@ -16,6 +18,13 @@ pub struct Task {
     pub attempts: u32,
     /// Set once it has run out of memory beside others: who those were.
     pub crowded_by: Option<String>,
+    pub stage: Stage,
+    /// What its compile step took, and whether that passed although it is known to fail.
+    pub compile_s: f64,
+    pub stale_entry: Option<String>,
+    /// The instances of its fixtures that it has got so far, and the group that it was admitted with.
+    pub fixtures: Vec<usize>,
+    pub group: Option<usize>,
 }
 
 pub struct Tally {
@@ -41,6 +50,12 @@ impl Tally {
         }
     }
 
+    pub fn tasks(&self, action: usize) -> impl Iterator<Item = Task> + use<> {
+        let shards = self.shards;
+        (0..self.runs)
+            .flat_map(move |run| (0..shards).map(move |shard| Task { action, run, shard, ..Task::default() }))
+    }
+
     pub fn add_attempt(&mut self, attempt: Attempt, devices: &[&Device], drivers: &[Driver]) {
         let outcome = &mut self.outcome;
         outcome.duration_s += attempt.duration_s;
@@ -49,16 +64,33 @@ impl Tally {
             if !outcome.devices.contains(&device.name) {
                 outcome.devices.push(device.name.clone());
             }
-            if outcome.drivers.is_empty() {
-                outcome.drivers.extend(drivers.iter().filter(|d| device.drivers.contains_key(d)).cloned());
+            // A test for any GPU shows which driver it used only if its device has just one.
+            let through: Vec<&Driver> = drivers.iter().filter(|d| device.drivers.contains_key(d)).collect();
+            if let ([], [only]) = (outcome.drivers.as_slice(), through.as_slice()) {
+                outcome.drivers.push(Driver::clone(only));
             }
         }
         outcome.attempts.push(attempt);
     }
 
-    /// Ends a task with its last attempt.
-    pub fn settle(&mut self, task: &Task, status: Status, reason: String) {
-        let first = self.attempts_of(task).next().filter(|_| task.attempts > 1);
+    /// Ends a task.
+    pub fn settle(
+        &mut self,
+        task: &Task,
+        status: Status,
+        reason: String,
+        log: Option<PathBuf>,
+        fault: Option<Fault>,
+    ) {
+        let is_own = |attempt: &&Attempt| (attempt.shard, attempt.run) == (task.shard + 1, task.run + 1);
+        let was_retried = task.attempts > 1 || (task.attempts == 1 && status == Status::Cancelled);
+        let first = self
+            .outcome
+            .attempts
+            .iter()
+            .take_while(|_| was_retried)
+            .find(is_own)
+            .filter(|first| first.status.is_failure());
         let (status, reason, log) = match (first, &task.crowded_by) {
             (Some(first), crowd) if status == Status::Passed => {
                 let reason = match crowd {
@@ -71,9 +103,10 @@ impl Tally {
             (Some(first), _) if matches!(status, Status::Skipped | Status::Cancelled) => {
                 (first.status, first.reason.clone(), first.log.clone())
             }
-            _ => (status, reason, self.attempts_of(task).last().and_then(|last| last.log.clone())),
+            _ => (status, reason, log),
         };
         self.tasks_left -= 1;
+        self.outcome.fault = self.outcome.fault.or(fault);
         if status > self.outcome.status || !self.decided {
             let part = |what, at: u32, of: u32| {
                 if of > 1 && !reason.is_empty() {
@@ -88,14 +121,8 @@ impl Tally {
         }
     }
 
-    fn attempts_of(&self, task: &Task) -> impl Iterator<Item = &Attempt> {
-        let place = (task.shard + 1, task.run + 1);
-        let earlier = if task.attempts > 1 { 0 } else { self.outcome.attempts.len().saturating_sub(1) };
-        self.outcome.attempts[earlier..].iter().filter(move |attempt| (attempt.shard, attempt.run) == place)
-    }
-
-    pub fn blame(&mut self, fault: Fault) {
-        self.outcome.fault = Some(fault);
+    pub fn mark_excluded(&mut self) {
+        self.outcome.excluded = true;
     }
 
     pub fn is_complete(&self) -> bool {

@@ -47,6 +47,7 @@ pub struct Filter {
     /// A test must pass each of these: the command line's, and its lane's.
     pub tags: Vec<Signed>,
     pub sizes: Signed,
+    /// A test that has no backend is not affected.
     pub backends: Vec<String>,
 }
 
@@ -60,6 +61,6 @@ impl Filter {
         self.tags.iter().all(|filter| filter.admits_any(|name| has_tag(tags, size, name)))
             && self.sizes.admits_any(|name| size.name() == name)
             && (self.backends.is_empty()
-                || backend().is_some_and(|name| self.backends.iter().any(|wanted| wanted == name)))
+                || backend().is_none_or(|name| self.backends.iter().any(|wanted| wanted == name)))
     }
 }

@@ -7,7 +7,7 @@ use regex::RegexSet;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::Drivers;
+use super::Settings;
 use crate::device::{Driver, Fact, Facts};
 use crate::suggest;
 
@@ -37,6 +37,8 @@ pub struct DeviceOverride<Text> {
     pub when: Facts,
     pub timeout_s: Option<u32>,
     pub args: Vec<Text>,
+    #[serde(default = "Vec::new", skip_serializing_if = "Vec::is_empty")]
+    pub compile: Vec<Text>,
     pub env: BTreeMap<String, Text>,
 }
 
@@ -55,34 +57,59 @@ impl Cell<'_> {
     }
 }
 
+/// The cells of one suite, and the values that a matcher can ask of them.
+pub struct Cells<'a> {
+    pub cells: Vec<Cell<'a>>,
+    values: BTreeMap<&'a str, BTreeSet<&'a str>>,
+    settings: &'a Settings,
+    /// Whether the suite can also have other backends, in a run that picks them.
+    any_backend: bool,
+}
+
+impl<'a> Cells<'a> {
+    pub fn new(cells: Vec<Cell<'a>>, settings: &'a Settings, any_backend: bool) -> Cells<'a> {
+        let mut values: BTreeMap<&str, BTreeSet<&str>> = BTreeMap::new();
+        for cell in &cells {
+            let of_axes = cell.axes.iter().flat_map(|&(axis, id, text)| [(axis, id), (axis, text)]);
+            for (key, value) in of_axes.chain([("backend", cell.backend), ("src", cell.src)]) {
+                values.entry(key).or_default().insert(value);
+            }
+        }
+        Cells { cells, values, settings, any_backend }
+    }
+}
+
 impl Matcher {
     /// Refuses a key or value that no cell has: it would match nothing, for ever.
-    pub fn parse(entry: &Value, cells: &[Cell], drivers: &Drivers) -> Result<Matcher> {
+    /// `beside` are the keys that the entry may have for another purpose.
+    pub fn parse(entry: &Value, beside: &[&str], suite: &Cells) -> Result<Matcher> {
         let entry = match entry {
             Value::Object(entry) => entry.clone(),
             Value::String(_) | Value::Array(_) => [("backend".into(), entry.clone())].into_iter().collect(),
             other => bail!("a matcher is a backend's name or a dict, not {other}"),
         };
-        let mut keys = vec!["backend", "src", "name", "driver"];
-        keys.extend(Fact::MATCHABLE.map(Fact::key));
-        keys.extend(cells.first().into_iter().flat_map(|cell| &cell.axes).map(|axis| axis.0));
-        let only_built_in = cells.iter().all(|cell| cell.driver.is_cpu() || cell.driver.is_gpu());
+        let mut keys = [&["name", "driver"], beside, &Fact::MATCHABLE.map(Fact::key)].concat();
+        keys.extend(suite.values.keys());
+        let only_built_in = || suite.cells.iter().all(|cell| cell.driver.is_cpu() || cell.driver.is_gpu());
         let mut matcher = Matcher::default();
-        for (key, value) in entry {
+        for (key, value) in entry.into_iter().filter(|(key, _)| !beside.contains(&key.as_str())) {
             let mut any_of = texts(&value);
             if !keys.contains(&key.as_str()) {
                 return Err(suggest::unknown("matcher key", &key, keys));
             } else if let Some(fact) = Fact::MATCHABLE.into_iter().find(|fact| fact.key() == key) {
-                any_of.iter().filter(|_| only_built_in).try_for_each(|value| fact.check(value))?;
+                any_of.iter().filter(|_| only_built_in()).try_for_each(|value| fact.check(value))?;
                 matcher.device.require(fact, any_of);
             } else if key == "name" {
                 matcher.name = Some(RegexSet::new(&any_of).context("matcher key \"name\"")?);
             } else {
-                let known: BTreeSet<&str> = cells.iter().flat_map(|c| c.values(&key)).collect();
                 for value in &mut any_of {
                     if key == "driver" {
-                        *value = drivers.named(value)?.to_string();
-                    } else if !known.contains(value.as_str()) {
+                        *value = suite.settings.drivers.named(value)?.to_string();
+                    } else if key == "backend" && suite.any_backend {
+                        suite.settings.backend(value)?;
+                    } else if let known = &suite.values[key.as_str()]
+                        && !known.contains(value.as_str())
+                    {
                         return Err(suggest::unknown(&format!("{key} of this suite"), value, known));
                     }
                 }

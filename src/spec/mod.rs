@@ -1,6 +1,7 @@
 //! Plain data that a definition or a command line states.
 
 mod conduct;
+mod expectation;
 mod filter;
 mod matcher;
 mod promise;
@@ -10,8 +11,9 @@ mod status;
 pub mod words;
 
 pub use conduct::Conduct;
+pub use expectation::{Exclusion, Expectations, Failure, KnownFailure, Stage};
 pub use filter::{Filter, Signed, has_tag};
-pub use matcher::{Cell, DeviceOverride, Matcher, param_text, texts};
+pub use matcher::{Cell, Cells, DeviceOverride, Matcher, param_text, texts};
 pub use promise::{Promises, Requirement};
 pub use settings::{Backend, DeclaredDriver, Drivers, Lane, Settings};
 pub use size::Size;

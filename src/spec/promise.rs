@@ -1,13 +1,12 @@
 //! What a run must have tested to be green, beyond having no failure.
 
-use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
 
 use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
 
-use crate::device::{ByteSize, Driver, Fact, Inventory, Needs};
+use crate::device::{ByteSize, Device, Driver, Fact, Inventory, Needs};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -71,7 +70,6 @@ impl Promises {
 
     /// Promises a machine that offers at least what `inventory` lists.
     pub fn offer(&mut self, inventory: &Inventory) {
-        let mut kinds: BTreeMap<_, Needs> = BTreeMap::new();
         for device in &inventory.devices {
             for driver in device.drivers.keys() {
                 let mut needs = Needs::devices(driver.clone(), 0);
@@ -83,11 +81,16 @@ impl Promises {
                         needs.facts.require(fact, vec![value.clone()]);
                     }
                 }
-                let kind = (driver, &device.vendor, &device.arch, device.memory, device.software);
-                kinds.entry(kind).or_insert(needs).count += 1;
+                // Larger devices count too, or one of them could stand for itself and a smaller one.
+                let will_do = |other: &&Device| {
+                    needs.sees(other) && needs.unmet(other).is_none() && other.memory >= device.memory
+                };
+                needs.count = inventory.devices.iter().filter(will_do).count();
+                if !self.offered.contains(&needs) {
+                    self.offered.push(needs);
+                }
             }
         }
-        self.offered.extend(kinds.into_values());
     }
 
     /// The drivers that must be asked.

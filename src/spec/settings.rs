@@ -13,6 +13,9 @@ use crate::suggest;
 pub struct Settings {
     pub name: Option<String>,
     pub backends: BTreeMap<String, Backend>,
+    /// For the suites that name none.
+    pub default_backends: Vec<String>,
+    pub expectations: Option<String>,
     pub drivers: Drivers,
     pub lanes: BTreeMap<String, Lane>,
 }
@@ -78,6 +81,10 @@ impl Drivers {
 impl Settings {
     pub fn workspace_name(&self) -> &str {
         self.name.as_deref().unwrap_or("_main")
+    }
+
+    pub fn expectations_path(&self) -> &str {
+        self.expectations.as_deref().unwrap_or("rulegen-expectations.toml")
     }
 
     /// A backend that is not declared names its driver: `iree_llvmjit` runs on `llvm`.

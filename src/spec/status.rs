@@ -10,6 +10,10 @@ pub enum Status {
     Passed,
     /// Failed, then passed on another attempt.
     Flaky,
+    /// Known to fail, and passed.
+    Xpassed,
+    /// Known to fail, and failed. One shard that does so is enough.
+    Xfailed,
     Cancelled,
     /// Could not be given a fair try.
     Error,
@@ -19,7 +23,12 @@ pub enum Status {
 
 impl Status {
     pub fn is_green(self) -> bool {
-        self <= Status::Flaky
+        self <= Status::Flaky || self == Status::Xfailed
+    }
+
+    /// Whether something is wrong that someone must look into.
+    pub fn is_trouble(self) -> bool {
+        !self.is_green() && self != Status::Cancelled
     }
 
     pub fn is_pass(self) -> bool {
@@ -36,6 +45,8 @@ impl Status {
             Status::Skipped => "skipped",
             Status::Passed => "passed",
             Status::Flaky => "flaky",
+            Status::Xpassed => "xpassed",
+            Status::Xfailed => "xfailed",
             Status::Cancelled => "cancelled",
             Status::Error => "error",
             Status::Timeout => "timeout",

@@ -46,6 +46,23 @@ fn misspelt_names_get_a_suggestion() {
     refused(&suite("runner = 'pytset'"), &["did you mean \"pytest\""]);
     refused(&suite("reference_backnd = 'tf'"), &["did you mean \"reference_backend\""]);
     refused(&suite("reference_backend = 'tflte'"), &["did you mean \"tflite\""]);
+    refused(&suite("exclude = [{'src': 'god_test.py'}]"), &["in exclude", "did you mean \"good_test.py\""]);
+    refused(
+        &suite("params = {'t': ['float16']}, include = [{'t': 'flaot16'}]"),
+        &["did you mean \"float16\""],
+    );
+    refused(&suite("known_failing = [{'raeson': ''}]"), &["did you mean \"reason\""]);
+    refused(&suite("requires = {'features': ['fp61']}"), &["did you mean \"fp16\""]);
+    let fixture = "fixture(name = 'golden', src = 't.sh', params = ['dtype']); ";
+    refused(
+        &(fixture.to_owned() + &suite("fixtures = [':golden'], params = {'dtpye': [1]}")),
+        &["did you mean \"dtpye\""],
+    );
+    refused(
+        &(fixture.to_owned()
+            + &suite("fixtures = [':golden'], params = {'dtype': [1]}, args = ['$(FIXTURE glden)']")),
+        &["did you mean \"golden\""],
+    );
     refused("native.py_tset(name = 't')", &["py_test"]);
 }
 
@@ -86,7 +103,17 @@ fn wrong_definitions_say_what_is_wrong() {
     refused(&test("args = ['$(location //lib:helpers)']"), &["is not in this target's srcs, deps or data"]);
     refused(&test("args = [\"it's\"]"), &["never closed"]);
     refused(&suite("device_memory = 'lots'"), &["\"lots\" is not a size"]);
-    refused(&suite("params = {'x': [1, '1']}"), &["duplicate target"]);
+    refused(&suite("params = {'x': [1, '1']}"), &["two cells have the name", "x 1", "x \"1\""]);
+
+    refused(&suite("known_failing = [{'stage': 'compile'}]"), &["has no compile step"]);
+    refused(&suite("known_failing = [{'message': '('}]"), &["\"message\"", "unclosed group"]);
+    refused(&suite("args = ['$(COMPILED)']"), &["needs a \"compile\" step"]);
+    refused(&suite("compile = ['cc', '$(DEVICE)']"), &["cannot use $(DEVICE)"]);
+    refused(&suite("fixtures = ['//lib:helpers']"), &["takes fixtures"]);
+    refused(&suite("env = ['A']"), &["env must be a dict"]);
+    refused(&test("tags = ['gpu'], requires = {'cuda': {'arch': 'sm_90'}}"), &["this test names none"]);
+    let fixtures = "fixture(name = 'a', src = 't.sh'); fixture(name = 'b', src = 't.sh', cache = True, fixtures = [':a']); ";
+    refused(&(fixtures.to_owned() + &suite("fixtures = [':b']")), &["needs cache = True too"]);
     refused(&suite("overrides = [{'when': {'arch': 'sm_80'}, 'devices': 2}]"), &["decides which device"]);
     refused(
         "e2e_test_suite(name = 's', srcs = native.glob(['*.none']), backends = ['cpu'])",
@@ -106,6 +133,11 @@ fn faults_in_loading_name_the_chain_of_loads() {
     ws.rulegen(&["list"]).is(1).says("b.bzl:2").says("a.bzl:1").says("BUILD:2");
     ws.file("b.bzl", b"b = 1\n# caf\xe9\n");
     ws.rulegen(&["list"]).is(1).says("b.bzl:2: not valid UTF-8");
+    ws.file("BUILD", "e2e_test_suite(name = 's')").rulegen(&["list"]).is(1).says("add load(");
+    ws.file("BUILD", "load('@rulegen//rules:defs.bzl', 'e2e_test_siute')")
+        .rulegen(&["list"])
+        .is(1)
+        .says("did you mean");
     ws.file("BUILD", "load(':aa.bzl', 'a')");
     ws.rulegen(&["list"]).is(1).says("BUILD:1").says("did you mean \"a.bzl\"");
 }
@@ -120,6 +152,8 @@ fn wrong_command_lines_are_refused_before_anything_runs() {
     ws.rulegen(&["run", "--test_size_filters=smal"]).is(2).says("did you mean \"small\"");
     ws.rulegen(&["run", "--lane", "x"]).is(2).says("unknown lane");
     ws.rulegen(&["run", "-j0"]).is(2);
+    ws.rulegen(&["run", "--results", "suite/BUILD"]).is(2).says("would replace a definition");
+    ws.rulegen(&["run", "--results", ":conv"]).is(2).says("that is a pattern");
     ws.file(
         "d.json",
         r#"{"devices": [{"name": "a", "drivers": {"cuda": "0"}}, {"name": "b", "drivers": {"cuda": "0"}}]}"#,

@@ -177,3 +177,24 @@ fn in_place_bazel_tests_the_workspace_itself_and_plain_tests_need_no_rulegen() {
     ws.file("p/BUILD.bazel", "# mine");
     ws.rulegen(&["emit", "--format=build", "--in-place"]).is(1).says("p/BUILD.bazel was not generated");
 }
+
+#[test]
+fn a_file_emitted_in_place_is_never_a_definition_and_hides_none() {
+    let ws = workspace();
+    ws.script("q/t.sh", "")
+        .file("q/BUILD.rulegen", "sh_test(name = 'old', srcs = ['t.sh'])")
+        .emit("build", &["--in-place"]);
+    ws.file("q/BUILD", "sh_test(name = 'mine', srcs = ['t.sh'])");
+    ws.rulegen(&["emit", "--format=build", "--in-place"]).is(1).says("would hide q/BUILD");
+    std::fs::remove_file(ws.root.join("q/BUILD.rulegen")).unwrap();
+    assert_eq!(ws.list(&["//q:all"]), ["//q:mine"]);
+    ws.emit("build", &["--in-place"]);
+    assert!(!ws.root.join("q/BUILD.bazel").exists());
+}
+
+#[test]
+fn output_cannot_hide_the_sources_of_a_package_that_was_not_selected() {
+    let ws = workspace();
+    ws.script("q/cases/t.sh", "").file("q/BUILD", "sh_test(name = 't', srcs = glob(['**/*.sh']))");
+    ws.rulegen(&["emit", "--format=plan", "--out=q/cases", "//p:all"]).is(2).says("a folder of its own");
+}

@@ -31,7 +31,8 @@ fn the_example_workspace_file_loads() {
     let ws = Workspace::new();
     ws.file("WORKSPACE", include_str!("../../WORKSPACE.example"))
         .script("t.sh", "mark seen \"$TEST_WORKSPACE $NPU_VISIBLE_DEVICES\"");
-    ws.script("tools/npus.sh", r#"echo '{"devices": [{"name": "npu0", "drivers": {"npu": "0"}}]}'"#);
+    ws.script("tools/npu_ok.sh", "")
+        .script("tools/npus.sh", r#"echo '{"devices": [{"name": "npu0", "drivers": {"npu": "0"}}]}'"#);
     ws.build("", "e2e_test_suite(name = 's', srcs = ['t.sh'], backends = ['numpy', 'vulkan-spirv', 'npu'])");
     ws.run(0, &["--backend=numpy,npu"]);
     assert_eq!(ws.take_sorted("seen"), ["demo ", "demo 0"]);
@@ -48,14 +49,31 @@ fn iree_checks_a_dozen_programs_on_the_cpu_and_catches_a_wrong_result() {
         "skipped",
         "hip device",
     );
-    ws.file("e2e/programs/add.mlir", ws.read("e2e/programs/add.mlir").replace("addf", "subf"));
-    ws.rulegen(&["run", "//e2e:ops__check__program__add__target_backends__llvm-cpu"])
-        .is(3)
-        .says("does not match");
+    ws.file("e2e/add.mlir", ws.read("e2e/add.mlir").replace("addf", "subf"));
+    ws.rulegen(&["run", "//e2e:ops__add__target_backends__llvm-cpu"]).is(3).says("does not match");
 }
 
 #[test]
 #[ignore = "needs lavapipe"]
 fn iree_runs_them_on_vulkan() {
     assert_eq!(example("iree").run(0, &["--backend=vulkan-spirv"]).count("passed"), 12);
+}
+
+#[test]
+fn tvm_kernels_run_over_targets_shapes_and_dtypes() {
+    let results = example("tvm").run(0, &[]);
+    assert_eq!((results.count("passed"), results.count("skipped")), (20, 4));
+}
+
+#[test]
+#[ignore = "takes two minutes"]
+fn onnxs_node_cases_run_as_its_expectations_file_says() {
+    let ws = example("onnx");
+    ws.rulegen(&["discover", "//node:onnx", "--check"]).is(0);
+    let results = ws.run(0, &[]);
+    assert!(results.count("passed") > 500);
+    assert_eq!(
+        results.count("xfailed"),
+        ws.read("rulegen-expectations.toml").matches("[[known_failing]]").count()
+    );
 }

@@ -76,6 +76,21 @@ e2e_test_suite(name = "py", srcs = ["cases.py"], backends = ["cpu", "cuda"], run
 e2e_test_suite(name = "shards", srcs = ["args.py"], backends = ["cpu", "cuda"], deps = [":record"], shard_count = 2)
 py_test(name = "plain", main = "args.py", srcs = ["args.py"], deps = [":record"], args = ARGS, env = {"ODD": "$$x 'y\""})
 py_test(name = "located", main = "args.py", srcs = ["args.py", "record.py"], data = ["z part.txt"], env = {"ODD": "$(location z part.txt)"})
+fixture(name = "base", src = "//lib:make.py", cache = True)
+fixture(name = "golden", src = "up.sh", teardown = "down.sh", params = ["mode"], fixtures = [":base"], data = ["joined.txt"], cache = True)
+e2e_test_suite(
+    name = "expects",
+    srcs = ["a.txt"],
+    backends = ["cpu", "cuda"],
+    params = {"mode": ["passed", "failed", "error", "xfailed", "xfailed_compile", "xfailed_by_file", "xpassed", "skipped_always", "skipped_here"]},
+    compile = ["compile.sh", "$(PARAM mode)", "$(FIXTURE golden)/data", "$(COMPILED)"],
+    runner = ["check.py", "$(COMPILED)"],
+    deps = [":record"],
+    fixtures = [":golden"],
+    include = [{"name": "^[^sa]|always"}, {"arch": "sm_90"}],
+    exclude = [{"mode": "skipped_always"}],
+    known_failing = [{"mode": ["xfailed", "xpassed"], "message": "wrong"}, {"mode": "xfailed_compile", "stage": "compile"}],
+)
 sh_test(name = "slow", srcs = ["slow.sh"], timeout = 1)
 sh_test(name = "skips", srcs = ["skips.sh"], tags = ["driver=cuda"], env_inherit = ["A", "B"])
 sh_test(name = "never", srcs = ["slow.sh"], tags = ["manual"])
@@ -99,7 +114,18 @@ fn workspace() -> Workspace {
         .file("p/z part.txt", "z")
         .file("p/a.txt", "a")
         .file("p/z.txt", "y");
-    ws.file("lib/BUILD", "exports_files(['shared.txt'])").file("lib/shared.txt", "s");
+    ws.file("lib/make.py", "import os\nprint('BASE=b', file=open(os.environ['RULEGEN_FIXTURE_ENV'], 'a'))");
+    ws.script(
+        "p/up.sh",
+        r#"[ $1 != --mode=error ]; echo $BASE $1 "$(cat p/joined.txt)" >"$RULEGEN_FIXTURE_OUT/data""#,
+    );
+    ws.script("p/down.sh", "").script("p/compile.sh", r#"[ $1 != xfailed_compile ]; cp "$2" "$3""#);
+    ws.file("p/check.py", "import sys, record\ntext = open(sys.argv[1]).read()\nrecord.record(args=[text, *sys.argv[2:]])\nassert 'failed' not in text, 'wrong'");
+    ws.file(
+        "rulegen-expectations.toml",
+        "[[known_failing]]\nsuite = '//p:expects'\nmode = 'xfailed_by_file'",
+    );
+    ws.file("lib/BUILD", "exports_files(['make.py', 'shared.txt'])").file("lib/shared.txt", "s");
     let records = "import sys, record\nrecord.record(args=sys.argv[1:])\n";
     ws.file("p/args.py", records)
         .file("p/tool.py", records)
@@ -127,6 +153,9 @@ fn native(ws: &Workspace) -> (BTreeMap<String, String>, BTreeMap<String, Value>)
     let (statuses, records) = (ws.run(3, &[]).statuses(), records(ws));
     for (label, status) in &statuses {
         let expected = match label {
+            _ if label.contains("__mode__") => {
+                label.split("__mode__").nth(1).unwrap().split('_').next().unwrap()
+            }
             _ if label.ends_with("__hip") || label.ends_with(":skips") => "skipped",
             _ if label.contains("fails") || label.contains("n__2") => "failed",
             _ if label.contains("defines") => "error",
@@ -135,7 +164,7 @@ fn native(ws: &Workspace) -> (BTreeMap<String, String>, BTreeMap<String, Value>)
         };
         assert_eq!(status, expected, "{label}");
     }
-    assert_eq!((statuses.len(), records.len()), (48, 37));
+    assert_eq!((statuses.len(), records.len()), (66, 47));
     for name in ODD_NAMES {
         assert_eq!(records[&format!("//p:{name}")]["args"], json!(ODD_ARGS));
         assert_eq!(records[&format!("//p:{name} gpu")]["env"], json!([ODD_ARGS.join(" "), "cuda", "5", ""]));
@@ -157,7 +186,7 @@ fn translated(
     [passed, skipped, other]: [&str; 3],
 ) -> BTreeMap<String, String> {
     let word = |status: &str| {
-        if status == "passed" {
+        if status == "passed" || status == "xfailed" {
             passed
         } else if status == "skipped" {
             skipped
@@ -196,7 +225,11 @@ fn a_plan_ninja_and_ctest_agree_with_a_native_run() {
 #[ignore = "needs Bazel and buildifier"]
 fn bazel_agrees_with_a_native_run() {
     let mut ws = workspace();
-    let (statuses, expected) = native(&ws);
+    let (mut statuses, expected) = native(&ws);
+    // A cell that is excluded on every machine is `manual`.
+    statuses.retain(|label, _| {
+        !label.contains("skipped_always") && !label.ends_with("skipped_here__target_backends__cpu")
+    });
     ws.emit("build", &[])
         .tool("buildifier", &["-mode=diff", "-lint=warn", "-r", "rulegen-out/build"])
         .is(0)
@@ -234,6 +267,11 @@ fn bazel_agrees_with_a_native_run() {
     let verdicts: BTreeMap<String, String> = events.lines().filter_map(summary).collect();
     assert_eq!(verdicts, translated(&statuses, ["PASSED", "FAILED", "FAILED"]), "{}", output.text);
     assert_eq!(records(&ws), expected);
+    let filters = ws.rulegen(&["probe", "--test_tag_filters"]).is(0).stdout;
+    let kept = bazel
+        .run(&["test", "--test_env=MARKS", "--build_tests_only", filters.trim(), "//p:expects", "//p:suite"])
+        .is(3);
+    kept.says("mode__passed__target_backends__cuda").lacks("skipped_").lacks("__hip");
     bazel.run(&["test", "--test_env=MARKS", "//p:é日本", "//p:a b"]).is(0).says("2 tests pass");
     assert!(ws.read("rulegen-out/build/p/BUILD.bazel").contains("py_test(\n    name = \"plain\""));
 }

@@ -70,3 +70,18 @@ sh_test(name = 'cpu', srcs = ['t.sh'])",
         [expected.clone(), expected]
     );
 }
+
+#[test]
+fn a_tool_finds_its_data_where_bazel_puts_it() {
+    let ws = Workspace::new();
+    ws.script("p/tool.sh", r#"cat "$0.runfiles/_main/p/x.txt""#)
+        .file("p/x.txt", "x")
+        .script("p/t.sh", "grep x p/out")
+        .file(
+            "p/BUILD",
+            "sh_binary(name = 'tool', srcs = ['tool.sh'], data = ['x.txt'])
+genrule(name = 'g', tools = [':tool'], outs = ['out'], cmd = '$(location :tool) > $@')
+sh_test(name = 't', srcs = ['t.sh'], data = ['out'])",
+        );
+    ws.run(0, &[]);
+}

@@ -3,7 +3,9 @@
 use std::io::{BufRead, BufReader};
 use std::os::unix::fs::PermissionsExt;
 
-use crate::workspace::{Bazel, Workspace, finish};
+use rustix::process::Signal;
+
+use crate::workspace::{Bazel, Workspace, finish, signal};
 
 /// Another workspace on the same machine, with the same devices, leases and marks.
 fn neighbour_of(ws: &Workspace) -> Workspace {
@@ -120,4 +122,38 @@ fn bazel_takes_its_turn_too() {
     ws.wait_for("ran");
     ws.run(0, &["--runs_per_test=3"]);
     finish(tests).is(0).says("16 tests pass");
+}
+
+#[test]
+fn a_run_that_knows_a_card_by_its_address_meets_one_that_probes() {
+    let mut ws = Workspace::new();
+    ws.stand_in("libcuda.c", "libcuda.so.1", &["-DMODE=TWO"]);
+    ws.env.insert("CUDA_VISIBLE_DEVICES", "0".into());
+    let mut other = neighbour_of(&ws);
+    other.devices(serde_json::json!([{"name": "mine", "drivers": {"cuda": "0"}, "pci": "00000000:3A:00.0"}]));
+    let start = |ws: &Workspace| {
+        ws.script("t.sh", "hold card")
+            .file("BUILD", "sh_test(name = 't', srcs = ['t.sh'], backend = 'cuda')");
+        ws.start(&["run", "--runs_per_test=10"])
+    };
+    for run in [start(&ws), start(&other)] {
+        finish(run).is(0);
+    }
+}
+
+#[test]
+fn a_waiter_that_has_been_suspended_keeps_nobody_from_a_free_device() {
+    let ws = Workspace::with_gpus(1);
+    let (holder, other) = (occupy(&ws), neighbour_of(&ws));
+    other.script("t.sh", "").file("BUILD", "sh_test(name = 't', srcs = ['t.sh'], backend = 'cuda')");
+    let mut waiter = other.start(&["run"]);
+    BufReader::new(waiter.stdout.take().unwrap())
+        .lines()
+        .find(|line| line.as_ref().unwrap().contains("WAIT"));
+    signal(waiter.id(), Signal::STOP);
+    std::fs::write(ws.mark("enough"), "").unwrap();
+    finish(holder).is(0);
+    other.run(0, &[]);
+    signal(waiter.id(), Signal::CONT);
+    finish(waiter).is(0);
 }

@@ -2,9 +2,13 @@
 //! `scripts/test --all` runs it.
 
 mod bad_input;
+mod commands;
+mod discover;
 mod emit;
 mod examples;
+mod expectations;
 mod five_way;
+mod fixtures;
 mod genrules;
 mod leases;
 mod listing;

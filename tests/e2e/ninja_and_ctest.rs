@@ -154,3 +154,17 @@ fn a_failed_genrule_fails_both_and_its_tests_do_not_run_on_old_outputs() {
     ws.ninja(&[]).fails().says("the genrule //p:copy failed");
     ws.ctest(&[]).fails().says("Not Run");
 }
+
+#[test]
+fn a_cached_pass_depends_on_inherited_variables_and_tools_that_the_test_names() {
+    let mut ws = Workspace::new();
+    ws.script("bin/checker", "[ $MODE = good ]").file("p/a.txt", "");
+    ws.build("p", "e2e_test_suite(name = 's', srcs = ['a.txt'], backends = ['cpu'], runner = ['checker'], env_inherit = ['MODE'])");
+    ws.env.insert("PATH", format!("{}/bin:{}", ws.root.display(), ws.env["PATH"]));
+    ws.emit("ninja", &["--cache"]);
+    for (mode, green) in [("good", true), ("bad", false), ("good", true)] {
+        ws.env.insert("MODE", mode.into());
+        assert_eq!(ws.ninja(&[]).code == 0, green);
+    }
+    ws.script("bin/checker", "exit 1").ninja(&[]).fails();
+}

@@ -85,7 +85,7 @@ fn running_out_of_memory_beside_another_test_earns_a_retry_alone() {
     let tests = [
         ("a", small, &*crowded("a", "b")),
         ("b", small, &*crowded("b", "a")),
-        ("wrong", small, "mark wrong; echo 2 != 3; exit 1"),
+        ("wrong", small, "mark wrong; echo [ OK ] Alloc.HandlesOutOfMemory; echo 2 != 3; exit 1"),
     ];
     let ws = with_tests(Workspace::with_gpus(1), &tests);
     ws.run(3, &["-j3"])

@@ -177,3 +177,31 @@ fn lavapipe_is_a_software_vulkan_device() {
 fn the_real_hip_library_finds_no_device_here() {
     Workspace::new().rulegen(&["probe"]).is(0).says("the HIP runtime finds no device");
 }
+
+#[test]
+fn under_a_mask_a_broken_vendor_driver_does_not_move_vulkan_tests_to_software() {
+    let mut ws = Workspace::new();
+    let devices = json!([{"name": "card", "drivers": {"vulkan": "h"}, "vendor": "nvidia"}, {"name": "soft", "drivers": {"vulkan": "s"}, "software": true}]);
+    ws.script("vulkan.sh", &format!("echo '{}'", json!({ "devices": devices }))).script("t.sh", "");
+    ws.file(
+        "WORKSPACE",
+        "driver(name = 'cuda', probe = ['false'])\ndriver(name = 'vulkan', probe = ['vulkan.sh'])",
+    );
+    ws.file("BUILD", "sh_test(name = 't', srcs = ['t.sh'], backend = 'vulkan')").run(0, &[]);
+    ws.env.insert("CUDA_VISIBLE_DEVICES", "0".into());
+    ws.run(36, &[]).has(":t", "error", "only cuda can tell");
+}
+
+#[test]
+fn declared_drivers_can_share_a_variable_and_a_device_name() {
+    let mut ws = Workspace::new();
+    ws.script("list.sh", r#"echo '{"devices": [{"name": "d0", "drivers": {"'$1'": "0"}}, {"name": "d1", "drivers": {"'$1'": "1"}, "arch": "'$1'"}]}'"#);
+    ws.file("WORKSPACE", "[driver(name = d, probe = ['list.sh', d], select_env = 'CUDA_VISIBLE_DEVICES') for d in ['opencl', 'sycl']]");
+    ws.script("t.sh", "mark seen \"$CUDA_VISIBLE_DEVICES $2\"").build(
+        "",
+        "e2e_test_suite(name = 's', srcs = ['t.sh'], backends = ['opencl', 'sycl'], args = ['$(ARCH)'])",
+    );
+    ws.env.insert("CUDA_VISIBLE_DEVICES", "1".into());
+    ws.run(0, &[]);
+    assert_eq!(ws.take_sorted("seen"), ["1 opencl", "1 sycl"]);
+}

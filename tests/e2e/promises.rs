@@ -82,3 +82,22 @@ fn emitted_files_carry_the_promise_and_a_cached_pass_does_not_keep_it() {
     ws.ctest(&[]).fails().says("cuda is required");
     ws.run(36, &["--plan=rulegen-out/plan/plan.json"]);
 }
+
+#[test]
+fn a_promise_is_not_kept_by_a_stand_in() {
+    let mut ws = suite(0, "exit 77");
+    let card = |name: &str, memory| json!({"name": name, "drivers": {"cuda": name, "vulkan": name}, "memory": memory});
+    ws.devices(json!([card("a", "80GiB")]));
+    ws.file("any/BUILD", "sh_test(name = 't', srcs = ['t.sh'], tags = ['requires-gpu'])")
+        .script("any/t.sh", "");
+    ws.run(36, &["--require=cuda"]);
+    ws.file("one.json", json!({"devices": [card("x", "80GiB")]}).to_string());
+    ws.file("two.json", json!({"devices": [card("x", "40GiB"), card("y", "80GiB")]}).to_string());
+    ws.file(
+        "WORKSPACE",
+        "lane(name = 'one', devices = 'one.json')\nlane(name = 'two', devices = 'two.json')",
+    );
+    ws.run(0, &["--lane=one"]);
+    ws.rulegen(&["run", "--lane=one", "//:s"]).is(36).says("no test got a verdict on any device of the lane");
+    ws.rulegen(&["run", "--lane=two"]).is(36).says("needs 2 cuda devices, found 1");
+}

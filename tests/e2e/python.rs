@@ -50,11 +50,16 @@ fn a_file_that_ran_no_test_does_not_pass() {
     ws.file("runs.py", case("", "unittest.main()"))
         .file("skips.py", case("@unittest.skip('no')", "unittest.main()"));
     ws.file("hides.py", case("", "unittest.main(exit=False)").replace("==", "!="));
+    ws.file("expects.py", case("@unittest.expectedFailure", "unittest.main()").replace("==", "!="));
+    ws.file("drops.py", "import pytest\ndef test_a():\n    assert False\nif __name__ == '__main__':\n    pytest.main([__file__])");
     ws.file("BUILD", "[py_test(name = src[:-3], srcs = [src]) for src in glob(['*.py'])]");
     let results = ws.run(3, &[]);
     results.has(":defines", "error", "runner = \"pytest\"").has(":forgot", "error", "never runs them");
     results.has(":runs", "passed", "").has(":hides", "failed", "unittest says");
-    assert_eq!(results.test(":skips")["status"], "skipped");
+    results
+        .has(":skips", "skipped", "")
+        .has(":expects", "skipped", "expected to fail")
+        .has(":drops", "failed", "1 failed");
 }
 
 #[test]
@@ -89,6 +94,7 @@ fn pytest_verdicts_shards_and_filters() {
         .file("broken.py", "import nothing_of_the_kind");
     ws.file("skips.py", "import pytest\ndef test_a():\n    pytest.skip('no GPU')")
         .file("quits.py", "import os\ndef test_a():\n    os._exit(0)");
+    ws.file("leaves.py", "import pytest\ndef test_a():\n    pass\ndef test_b():\n    pytest.exit('', 0)\ndef test_c():\n    assert False");
     ws.file("many.py", format!("{MARK}import pytest\n@pytest.mark.parametrize('n', range(3))\ndef test_a(n):\n    mark('cases', n)"));
     ws.file("BUILD", "[py_test(name = s[:-3], srcs = [s], runner = 'pytest', shard_count = 4 if s == 'many.py' else None) for s in glob(['*.py'])]");
     let results = ws.run(3, &[]);
@@ -97,6 +103,7 @@ fn pytest_verdicts_shards_and_filters() {
         "error",
         "without a report",
     );
+    results.has(":leaves", "failed", "before its framework");
     results.has(":empty", "skipped", "no test").has(":skips", "skipped", "no GPU").has(":many", "passed", "");
     assert_eq!(ws.take_sorted("cases"), ["0", "1", "2"]);
     ws.run(0, &["//:many", "--test_filter=1"]);

@@ -64,3 +64,24 @@ fn a_cuda_device_must_take_a_write() {
     assert_eq!((retired.len(), &retired[0]["device"]), (1, &json!("nvidia-3b:00.0")));
     assert!(retired[0]["reason"].as_str().unwrap().contains("cuDevicePrimaryCtxRetain returned 214"));
 }
+
+#[test]
+fn a_promised_device_must_still_be_there_at_the_end() {
+    let ws = npus("[ $NPUS = 0 ]");
+    ws.run(0, &["--flaky_test_attempts=2", "--require=npu"]);
+    ws.run(36, &["--flaky_test_attempts=2", "--require=npu=2"]);
+}
+
+#[test]
+fn a_shared_device_is_checked_only_once_it_is_empty() {
+    let ws = Workspace::with_gpus(1);
+    ws.file("WORKSPACE", "driver(name = 'cuda', health = ['ok.sh'])")
+        .script("ok.sh", "mark checked; [ -e \"$MARKS/left\" ]");
+    ws.script("a.sh", "await there; mark failed; exit 1")
+        .script("b.sh", "mark there; await failed; sleep 0.3; mark left");
+    ws.file("BUILD", "[sh_test(name = s[0], srcs = [s], backend = 'cuda') for s in ['a.sh', 'b.sh']]");
+    assert_eq!(ws.run(3, &["--tests-per-device=2"]).0["retired"], json!([]));
+    assert_eq!(ws.take("checked").len(), 1);
+    std::fs::remove_file(ws.root.join("ok.sh")).unwrap();
+    ws.rulegen(&["run"]).is(36).says("health check");
+}

@@ -85,3 +85,18 @@ fn a_closed_output_does_not_change_the_verdict() {
     std::fs::write(ws.mark("closed"), "").unwrap();
     finish(run).is(3).lacks("panicked");
 }
+
+#[test]
+fn an_interrupt_during_a_probe_ends_that_too() {
+    let ws = Workspace::new();
+    ws.file("WORKSPACE", "driver(name = 'npu', probe = ['hang.sh'])")
+        .script("hang.sh", "sleep 600 & mark child $!; wait");
+    ws.script("t.sh", "").file("BUILD", "sh_test(name = 't', srcs = ['t.sh'], backend = 'npu')");
+    let run = ws.start(&["run", "--results=results.json"]);
+    ws.wait_for("child");
+    signal(run.id(), Signal::TERM);
+    finish(run).is(8);
+    assert_eq!(Results::read(&ws.root.join("results.json")).count("cancelled"), 1);
+    let child = ws.take("child").remove(0);
+    eventually("the probe's child to end", || !is_alive(&child));
+}

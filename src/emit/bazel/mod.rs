@@ -12,11 +12,14 @@ use serde_json::json;
 
 use super::{Content, Emission, Files, NOTICE, commented};
 use crate::exec::files_at;
+use crate::file;
 use crate::graph::{Attr, Kind, TargetId};
 use crate::label::{self, Label};
 use crate::load::{Layout, OUTPUT_FOLDER, Selection, Workspace};
 use rules::Translator;
 use syntax::Rule;
+
+pub use syntax::string as starlark_string;
 
 /// The package of the script through which Bazel calls `rulegen exec`.
 pub const WRAPPER_FOLDER: &str = "rulegen-bazel";
@@ -46,12 +49,13 @@ pub fn bazel(
     let translator = Translator {
         graph,
         layout,
-        drivers: &workspace.settings.drivers,
+
         startable: rules::startable(layout, emission.plan),
+        plan: emission.plan,
         tests: emission
             .plan
             .tests()
-            .map(|(id, test)| (&emission.plan.actions[id].label, test))
+            .map(|(id, _)| (&emission.plan.actions[id].label, id))
             .collect::<FxHashMap<_, _>>(),
         kept: targets.iter().copied().collect::<FxHashSet<_>>(),
     };
@@ -75,8 +79,11 @@ pub fn bazel(
         spaced |= rule.kind == SPACED_TEST;
         let home = graph[id].label.package();
         wrapped |= rule.wrapped;
-        let used = graph.dependencies(id).map(|id| &graph[id]).filter(|used| used.kind == Kind::SourceFile);
-        for file in used.map(|used| &used.label).chain(&rule.implicit_files).filter(|f| f.package() != home) {
+        let used = translator
+            .used_by(&graph[id])
+            .into_iter()
+            .filter(|used| graph[graph.linked(used)].kind == Kind::SourceFile);
+        for file in used.chain(&rule.implicit_files).filter(|f| f.package() != home) {
             packages
                 .entry(file.package().to_owned())
                 .or_default()
@@ -92,11 +99,15 @@ pub fn bazel(
             packages.entry(name).or_default();
         }
         // Bazel reads the other packages' own files.
-        packages.retain(|name, _| {
-            layout.build_file(name).is_none_or(|file| {
-                file.ends_with(".rulegen") || super::write::is_generated(&layout.root.join(file))
-            })
-        });
+        packages.retain(|name, _| layout.build_file(name).is_none_or(|file| file.ends_with(".rulegen")));
+    }
+
+    if let Some(own) =
+        packages.keys().map(|name| label::join(name, "BUILD")).find(|own| in_place && layout.is_file(own))
+    {
+        anyhow::bail!(
+            "a BUILD.bazel would hide {own} from Bazel, so nothing was written; emit with --out instead"
+        );
     }
 
     let render = |(name, package): (String, Package)| {
@@ -151,7 +162,7 @@ fn build_file(emission: &Emission, mut package: Package, visibility: Option<Vec<
 /// In place, a file of the user's stays, and one is added only where Bazel would miss it.
 fn add_root_files(emission: &Emission, layout: &Layout, in_place: bool, files: &mut Files) -> Result<()> {
     let is_users =
-        |name: &str| in_place && layout.is_file(name) && !super::write::is_generated(&layout.root.join(name));
+        |name: &str| in_place && layout.is_file(name) && !file::is_generated(&layout.root.join(name));
     // Bazel cannot read a WORKSPACE with rulegen's settings in it, and prefers WORKSPACE.bazel.
     let bazel_has_its_own = is_users("WORKSPACE.bazel")
         || is_users("MODULE.bazel")

@@ -16,7 +16,10 @@ use crate::device::CALLER_MASKS;
 use crate::graph::{Attr, Graph, Kind, Target, TargetId, Value};
 use crate::label::{self, Label};
 use crate::load::Layout;
-use crate::plan::{BazelTest, Plan, ProgramKind, Test, Text, VERSION, pytest_files, uses_own_variables};
+use crate::plan::{
+    Action, ActionId, BazelTest, Plan, ProgramKind, Test, Text, VERSION, Work, pytest_files,
+    uses_own_variables,
+};
 use crate::spec::{Conduct, Drivers, words};
 use crate::{file, judge};
 
@@ -52,8 +55,8 @@ type Attributes = BTreeMap<&'static str, Expression>;
 pub struct Translator<'a> {
     pub graph: &'a Graph,
     pub layout: &'a Layout,
-    pub drivers: &'a Drivers,
-    pub tests: FxHashMap<&'a Label, &'a Test>,
+    pub plan: &'a Plan,
+    pub tests: FxHashMap<&'a Label, ActionId>,
     pub kept: FxHashSet<TargetId>,
     /// The result of [`startable`].
     pub startable: FxHashSet<(ProgramKind, &'a str)>,
@@ -64,9 +67,9 @@ pub fn startable<'a>(layout: &Layout, plan: &'a Plan) -> FxHashSet<(ProgramKind,
     let programs: FxHashSet<_> =
         plan.tests().map(|(_, test)| (test.program.kind, &*test.program.path)).collect();
     let is_startable = |(kind, path): &(ProgramKind, &str)| match kind {
-        ProgramKind::Python => !judge::only_defines_tests(&layout.root.join(path)),
+        ProgramKind::Python => layout.is_file(path) && !judge::only_defines_tests(&layout.root.join(path)),
         ProgramKind::Executable => file::is_executable(&layout.root.join(path)),
-        ProgramKind::Pytest => false,
+        ProgramKind::Pytest | ProgramKind::Command => false,
     };
     programs.into_par_iter().filter(is_startable).collect()
 }
@@ -75,9 +78,16 @@ impl Translator<'_> {
     pub fn rules(&self, id: TargetId) -> Result<Vec<Rule>> {
         let target = &self.graph[id];
         let mut attributes = as_written(target);
-        let test = self.tests.get(&target.label);
-        if target.kind == Kind::TestSuite {
+        let action = self.tests.get(&target.label).map(|id| &self.plan.actions[*id]);
+        let test = action.and_then(Action::test);
+        if target.kind == Kind::Fixture {
+            return Ok(Vec::new());
+        } else if target.kind == Kind::TestSuite {
             let tests = self.graph.tests_of(id).into_iter().filter(|test| self.kept.contains(test));
+            // A suite would bring in an excluded test although that is `manual`.
+            let tests = tests.filter(|test| {
+                self.graph[*test].expect.as_ref().is_none_or(|e| e.always_excluded().is_none())
+            });
             let tests = Expression::labels(tests.map(|test| &self.graph[test].label), target);
             // An empty list would mean every test of the package.
             if tests.is_empty() {
@@ -85,10 +95,12 @@ impl Translator<'_> {
             }
             attributes.insert("tests", tests);
             attributes.insert("tags", Expression::strings(target.is_manual().then_some("manual")));
-        } else if let Some(test) = test.filter(|test| !self.is_plain(target, test)) {
-            return self.wrapped(target, test, attributes);
+        } else if let Some((action, test)) = action.zip(test).filter(|(_, test)| !self.is_plain(target, test))
+        {
+            return self.wrapped(target, action, test, attributes);
         } else if let Some(test) = test {
-            let pinning = test.needs.iter().flat_map(|needs| self.drivers.pinning().env(needs, &[]));
+            let pinning =
+                test.needs.iter().flat_map(|needs| self.plan.setting.drivers.pinning().env(needs, &[]));
             let backend = test.backend.iter().map(|name| ("RULEGEN_BACKEND".to_owned(), name.to_string()));
             attributes.entry("env").or_default().extend_dict(pinning.chain(backend).map(literal));
         }
@@ -110,6 +122,7 @@ impl Translator<'_> {
     fn is_plain(&self, target: &Target, test: &Test) -> bool {
         let is_file = |label| self.graph.actual(label).kind == Kind::SourceFile;
         test.needs.as_ref().is_none_or(|needs| needs.count == 0)
+            && test.expect.is_none()
             && target.exact_timeout_s().is_none()
             && Conduct::of(&test.tags).is_ok_and(|conduct| conduct.groups.is_empty())
             && target.label.name().is_ascii()
@@ -118,17 +131,34 @@ impl Translator<'_> {
             && (target.kind == Kind::PyTest || target.labels(Attr::Srcs).iter().all(is_file))
     }
 
-    fn wrapped(&self, target: &Target, test: &Test, mut attributes: Attributes) -> Result<Vec<Rule>> {
-        let kept = ["args", "env", "flaky", "local", "shard_count", "size", "tags", "testonly", "visibility"];
+    /// What a rule names, with what its fixtures name in their place.
+    pub fn used_by<'t>(&'t self, target: &'t Target) -> Vec<&'t Label> {
+        let named = |(attr, label): (Attr, &'t Label)| match attr {
+            Attr::Fixtures => self.used_by(self.graph.actual(label)),
+            Attr::Tests => Vec::new(),
+            _ => vec![label],
+        };
+        target.references().flat_map(named).collect()
+    }
+
+    /// Shards run one after another inside it, since only together can they tell whether any case ran.
+    fn wrapped(
+        &self,
+        target: &Target,
+        action: &Action,
+        test: &Test,
+        mut attributes: Attributes,
+    ) -> Result<Vec<Rule>> {
+        let kept = ["args", "env", "flaky", "local", "size", "tags", "testonly", "visibility"];
         attributes.retain(|name, _| kept.contains(name));
-        let mut handed = Test { flaky: false, shards: None, ..test.clone() };
+        let mut handed = Test { flaky: false, ..test.clone() };
         if bazel_can_expand(target, test) {
             (handed.args, handed.env) = Default::default();
         } else {
             attributes.retain(|name, _| !["args", "env"].contains(name));
         }
-        let uses_devices = test.needs.as_ref().is_some_and(|needs| needs.count > 0);
-        let drivers = self.drivers.clone();
+        let uses_devices = !self.plan.drivers_to_probe(test).is_empty();
+        let drivers = self.plan.setting.drivers.clone();
         let mut paths = match test.program.kind {
             ProgramKind::Pytest => pytest_files(self.layout, label::parent(&test.program.path)),
             _ => Vec::new(),
@@ -144,17 +174,22 @@ impl Translator<'_> {
         let implicit_files: Vec<Label> =
             paths.iter().map(|path| self.label_of(path)).collect::<Result<_>>()?;
 
-        let data = target.references().map(|(_, label)| label).chain(&implicit_files);
+        let data = self.used_by(target).into_iter().chain(&implicit_files);
         attributes.insert("data", Expression::labels(data, target));
         attributes.insert("srcs", Expression::strings([format!("//{WRAPPER_FOLDER}:{WRAPPER}")]));
         // rulegen keeps the test's time, which does not include waiting for a device.
         attributes.insert("timeout", Expression::Text("eternal".into()));
         // A sandbox has its own /tmp, and so could have leases that nobody else sees.
         attributes.entry("tags").or_default().extend_list(["external", "no-sandbox"]);
+        let (needs_tag, manual) = (self.plan.needs_tag(test), test.is_always_excluded().then_some("manual"));
+        attributes.entry("tags").or_default().extend_list(needs_tag.as_deref().into_iter().chain(manual));
         let own = target.texts(Attr::EnvInherit).iter().map(|name| format!(" + [{}]", syntax::string(name)));
         attributes
             .insert("env_inherit", Expression::Bare(INHERITED_NAME.to_owned() + &own.collect::<String>()));
-        let handed = BazelTest { version: VERSION, label: target.label.clone(), test: handed, drivers };
+        let fixtures = test.fixtures.iter().map(|id| self.plan.actions[*id].clone());
+        let actions = Action { work: Work::Test(Box::new(handed)), ..action.clone() }.alone(fixtures);
+        let actions = actions.into_iter().map(|action| Action { inputs: Vec::new(), ..action }).collect();
+        let handed = BazelTest { version: VERSION, actions, drivers };
         let variable = (BazelTest::VARIABLE.to_owned(), ascii_json(&serde_json::to_string(&handed)?));
         attributes.entry("env").or_default().extend_dict([literal(variable)]);
         let name = target.label.name();
@@ -192,6 +227,9 @@ fn bazel_can_expand(target: &Target, test: &Test) -> bool {
     };
     !target.label.name().contains(' ')
         && !uses_own_variables(target)
+        && target.get(Attr::Command).is_none()
+        && test.compile.is_none()
+        && test.fixtures.is_empty()
         && target.backend().is_none_or(str::is_ascii)
         && target.dict(Attr::Env).iter().all(arrives)
 }

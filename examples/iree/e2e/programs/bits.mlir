@@ -1,9 +1,0 @@
-// The Gray code of each number.
-// input: 6xi32=0,1,2,3,4,255
-// expect: 6xi32=0,1,3,2,6,128
-func.func @main(%x: tensor<6xi32>) -> tensor<6xi32> {
-  %one = arith.constant dense<1> : tensor<6xi32>
-  %half = arith.shrui %x, %one : tensor<6xi32>
-  %gray = arith.xori %x, %half : tensor<6xi32>
-  return %gray : tensor<6xi32>
-}

@@ -1,7 +1,0 @@
-// input: 2x3xf32=1,2,3,4,5,6
-// expect: 3x2xf32=1,4,2,5,3,6
-func.func @main(%x: tensor<2x3xf32>) -> tensor<3x2xf32> {
-  %empty = tensor.empty() : tensor<3x2xf32>
-  %y = linalg.transpose ins(%x : tensor<2x3xf32>) outs(%empty : tensor<3x2xf32>) permutation = [1, 0]
-  return %y : tensor<3x2xf32>
-}

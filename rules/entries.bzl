@@ -1,0 +1,89 @@
+"""Applies a suite's `overrides`, `known_failing`, `exclude` and `include` to its cells."""
+
+_REPLACED = ["device_memory", "devices", "flaky", "shard_count", "size", "timeout"]
+_EXTENDED = ["args", "compile", "data", "fixtures", "tags"]
+_MERGED = ["env", "requires"]
+
+# What can still change once a test has been given its device.
+_ON_A_DEVICE = ["args", "compile", "env", "timeout"]
+
+# The keys that stand beside an entry's matcher.
+_OWN_KEYS = {
+    "exclude": ["reason"],
+    "include": ["reason"],
+    "known_failing": ["message", "outcome", "reason", "stage", "strict"],
+}
+
+def _matcher_and_rest(section, entry):
+    if section == "overrides":
+        if type(entry) != "dict" or "when" not in entry:
+            fail("overrides: each entry is a dict with \"when\", got %r" % (entry,))
+        rulegen.check_names("key of an override", entry.keys(), ["when"] + _REPLACED + _EXTENDED + _MERGED)
+        return entry["when"], {key: value for key, value in entry.items() if key != "when"}
+    if type(entry) != "dict":
+        return entry, {}
+    return entry, {key: value for key, value in entry.items() if key in _OWN_KEYS[section]}
+
+def _changes(section, rest, device):
+    """What an entry adds to the attributes of a cell that it matches."""
+    conditional = rest | {"when": device} if device else rest
+    if section != "overrides":
+        return {"excluded" if section == "exclude" else section: [conditional]}
+    for key in rest:
+        if device and key not in _ON_A_DEVICE:
+            fail("overrides: %r decides which device a test gets, so its \"when\" cannot name a device's facts" % key)
+    return {"device_overrides": [conditional]} if device else rest
+
+def changes_by_cell(entries, cells, any_backend):
+    """Finds what the entries change in each cell.
+
+    Args:
+      entries: for each entry, its section, the entry itself, and where it stands.
+      cells: the suite's cells, as `rulegen.select_cells` takes them.
+      any_backend: whether a matcher may name a backend that no cell has.
+
+    Returns:
+      For each cell, a list of dicts for `changed`.
+    """
+    parts = [_matcher_and_rest(section, entry) for section, entry, _ in entries]
+    matchers = [
+        (matcher, _OWN_KEYS.get(section, []), origin)
+        for (section, _, origin), (matcher, _) in zip(entries, parts)
+    ]
+    found = [[] for _ in cells]
+    includes = None
+    for (section, _, _), (_, rest), selected in zip(entries, parts, rulegen.select_cells(matchers, cells, any_backend)):
+        if section == "include":
+            includes = includes or [[] for _ in cells]
+            lists, addition = includes, selected.device
+        else:
+            lists, addition = found, _changes(section, rest, selected.device)
+        for index in selected.indices:
+            lists[index].append(addition)
+
+    # An entry with no condition on the device includes a cell everywhere.
+    for changes, conditions in zip(found, includes or []):
+        if None not in conditions:
+            changes.append({"excluded": [{"reason": "no entry of include matches", "unless": conditions}]})
+    return found
+
+def changed(attrs, all_changes):
+    """Applies changes in order.
+
+    Args:
+      attrs: a test's attributes, which are left as they are.
+      all_changes: one cell's result of `changes_by_cell`.
+
+    Returns:
+      The changed attributes.
+    """
+    attrs = dict(attrs)
+    for changes in all_changes:
+        for key, value in changes.items():
+            if key in _REPLACED:
+                attrs[key] = value
+            elif key in _MERGED:
+                attrs[key] = (attrs.get(key) or {}) | value
+            else:
+                attrs[key] = list(attrs.get(key) or []) + value
+    return attrs

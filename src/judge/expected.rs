@@ -1,0 +1,82 @@
+//! Holds an attempt against the test's known failures. This is the one place that does.
+
+use std::fs::File;
+use std::io::{BufRead, BufReader, Read};
+use std::path::Path;
+
+use regex::bytes::Regex;
+
+use super::log::last_line;
+use crate::device::Device;
+use crate::event::{Attempt, Ending, Lapse};
+use crate::plan::{Program, ProgramKind};
+use crate::process::Exit;
+use crate::spec::{Failure, KnownFailure, Status};
+
+/// How an attempt that has failed did so. `None` means that it did not get as far as its work,
+/// which no entry covers.
+pub fn failure_of(program: &Program, ending: &Ending) -> Option<Failure> {
+    // A shell passes on SIGILL, SIGTRAP, SIGABRT, SIGBUS, SIGFPE, SIGKILL and SIGSEGV as these.
+    const BY_SIGNAL: [i32; 7] = [132, 133, 134, 135, 136, 137, 139];
+    let cannot_import = || {
+        let line = ending.log.as_deref().and_then(last_line).unwrap_or_default();
+        ["ModuleNotFoundError:", "ImportError:", "SyntaxError:", "IndentationError:"]
+            .iter()
+            .any(|e| line.starts_with(e))
+    };
+    match (ending.exit.as_ref().ok()?, &ending.lapse) {
+        (Exit::TimedOut, _) => Some(Failure::Timeout),
+        (Exit::Signal(_), _) | (Exit::Code(0), Some(Lapse::PrematureExit)) => Some(Failure::Crash),
+        (Exit::Code(code), _) if BY_SIGNAL.contains(code) => Some(Failure::Crash),
+        // The shell and the dynamic loader say so when a program or a library is missing.
+        (Exit::Code(126 | 127), _) | (Exit::Code(0), Some(Lapse::ShardingIgnored)) => None,
+        (Exit::Code(2), _) if program.kind == ProgramKind::Pytest => None,
+        (Exit::Code(1), _) if cannot_import() => None,
+        _ => Some(Failure::Fail),
+    }
+}
+
+/// Makes a covered failure `xfailed` and a pass `xpassed`, or says why a failure is not covered.
+pub fn expect(attempt: &mut Attempt, entries: &[KnownFailure], devices: &[&Device]) {
+    let mut entries = entries.iter().filter(|entry| entry.applies(attempt.stage, devices)).peekable();
+    let Some(&first) = entries.peek() else { return };
+    let because = |entry: &KnownFailure| {
+        if entry.reason.is_empty() { String::new() } else { format!(": {}", entry.reason) }
+    };
+    if attempt.status == Status::Passed {
+        if let Some(entry) = entries.find(|entry| entry.strict) {
+            (attempt.status, attempt.reason) =
+                (Status::Xpassed, format!("passed, but is known to fail{}", because(entry)));
+        }
+    } else if attempt.status.is_failure() {
+        let ends_so =
+            |entry: &KnownFailure| attempt.failure.is_some_and(|failure| entry.outcome.contains(&failure));
+        let says_so = |entry: &KnownFailure| {
+            entry.message.as_ref().is_none_or(|message| has_line(attempt.log.as_deref(), message))
+        };
+        if let Some(entry) = entries.find(|entry| ends_so(entry) && says_so(entry)) {
+            (attempt.status, attempt.reason) = (Status::Xfailed, format!("known to fail{}", because(entry)));
+            return;
+        }
+        attempt.reason += &match (attempt.failure, &first.message) {
+            (None, _) => "; it could not start, which known_failing never covers".to_owned(),
+            (_, Some(message)) if ends_so(first) => {
+                format!("; it is known to fail with {message:?}, which is not in its log")
+            }
+            _ => "; it is known to fail, but with another \"outcome\"".to_owned(),
+        };
+    }
+}
+
+fn has_line(log: Option<&Path>, pattern: &str) -> bool {
+    const LONGEST_LINE: u64 = 1 << 20;
+    let (Some(Ok(file)), Ok(pattern)) = (log.map(File::open), Regex::new(pattern)) else { return false };
+    let (mut reader, mut line) = (BufReader::new(file), Vec::new());
+    while reader.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut line).is_ok_and(|length| length > 0) {
+        if pattern.is_match(line.trim_ascii_end()) {
+            return true;
+        }
+        line.clear();
+    }
+    false
+}

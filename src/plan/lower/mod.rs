@@ -1,0 +1,140 @@
+//! Turns selected targets into actions. What targets share is worked out once, and stays shared.
+
+mod fixtures;
+mod sets;
+mod test;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use anyhow::Result;
+use rustc_hash::FxHashMap;
+
+use super::expand::Expander;
+use super::{Action, ActionId, Genrule, Plan, ProgramKind, SetId, Setting, Text, Work};
+use crate::graph::{Attr, Graph, Kind, Target, TargetError, TargetId, Value};
+use crate::label;
+use crate::load::{Selection, Workspace};
+
+struct Lowering<'a> {
+    workspace: &'a Workspace,
+    graph: &'a Graph,
+    plan: Plan,
+    known: Known<'a>,
+}
+
+#[derive(Default)]
+struct Known<'a> {
+    actions: FxHashMap<TargetId, ActionId>,
+    fixtures: FxHashMap<fixtures::Key, ActionId>,
+    /// For each file set, the genrules that make part of it.
+    makers: Vec<Vec<ActionId>>,
+    rule_sets: FxHashMap<TargetId, SetId>,
+    pytest_sets: FxHashMap<String, SetId>,
+    backends: FxHashMap<&'a str, Arc<str>>,
+    // These three are keyed by the address of an attribute's shared value.
+    list_sets: FxHashMap<usize, Vec<SetId>>,
+    args: FxHashMap<usize, Arc<[Text]>>,
+    envs: FxHashMap<usize, Arc<BTreeMap<String, Text>>>,
+}
+
+/// The plan for the selected tests, and for the genrules and fixtures that they need.
+pub fn lower(workspace: &Workspace, selection: &Selection) -> Result<Plan> {
+    let graph = &selection.graph;
+    let mut lowering = Lowering::new(workspace, graph);
+    for test in selection.tests() {
+        lowering.action(test).map_err(|error| workspace.locate(error))?;
+    }
+    for suite in selection.rules.iter().filter(|id| graph[**id].kind == Kind::TestSuite) {
+        let tests = graph.tests_of(*suite);
+        let tests = sorted(tests.iter().filter_map(|id| lowering.known.actions.get(id).copied()));
+        lowering.plan.suites.insert(graph[*suite].label.clone(), tests);
+    }
+    Ok(lowering.plan)
+}
+
+/// A plan whose last action runs a linked test, binary or file as a test.
+pub fn lower_program(workspace: &Workspace, graph: &Graph, id: TargetId) -> Result<Plan> {
+    let target = &graph[id];
+    let own = || Value::Labels([target.label.clone()].into());
+    let kind = if target.label.name().ends_with(".py") { Kind::PyTest } else { Kind::ShTest };
+    let attrs = [(Attr::Srcs, own()), (Attr::Main, own())].into();
+    let around = Target { label: target.label.clone(), kind, attrs, needs: None, expect: None };
+    let program = if target.kind.is_program() { target } else { &around };
+    let mut lowering = Lowering::new(workspace, graph);
+    let action = lowering.lower(program).map_err(|error| workspace.locate(blame(program, error)))?;
+    lowering.plan.actions.push(action);
+    Ok(lowering.plan)
+}
+
+fn sorted(ids: impl IntoIterator<Item = usize>) -> Vec<usize> {
+    let mut ids: Vec<usize> = ids.into_iter().collect();
+    ids.sort_unstable();
+    ids.dedup();
+    ids
+}
+
+/// An error that names no target yet is `target`'s.
+fn blame(target: &Target, error: anyhow::Error) -> anyhow::Error {
+    if error.is::<TargetError>() { error } else { target.error(format!("{error:#}")).into() }
+}
+
+impl<'a> Lowering<'a> {
+    fn new(workspace: &'a Workspace, graph: &'a Graph) -> Lowering<'a> {
+        let settings = &workspace.settings;
+        let setting = Setting {
+            workspace: settings.workspace_name().to_owned(),
+            drivers: settings.drivers.clone(),
+            lanes: settings.lanes.clone(),
+            ..Setting::default()
+        };
+        Lowering { workspace, graph, plan: Plan { setting, ..Plan::default() }, known: Known::default() }
+    }
+
+    fn action(&mut self, id: TargetId) -> Result<ActionId> {
+        if let Some(done) = self.known.actions.get(&id) {
+            return Ok(*done);
+        }
+        let target = &self.graph[id];
+        let action = self.lower(target).map_err(|error| blame(target, error))?;
+        self.known.actions.insert(id, self.plan.actions.len());
+        self.plan.actions.push(action);
+        Ok(self.plan.actions.len() - 1)
+    }
+
+    fn lower(&mut self, target: &'a Target) -> Result<Action> {
+        if target.kind == Kind::Genrule {
+            let cmd = target.text(Attr::CmdBash).or(target.text(Attr::Cmd)).unwrap_or_default();
+            let outs = target.labels(Attr::Outs).iter().map(|out| out.path()).collect();
+            let genrule = Genrule { script: self.expander(target, &[]).script(cmd)?, outs };
+            return self.with_inputs(target, Work::Genrule(genrule));
+        }
+        let fixtures = self.fixtures_of(target, target)?;
+        let test = self.test(target, fixtures)?;
+        self.with_inputs(target, Work::Test(Box::new(test)))
+    }
+
+    fn expander<'b>(&self, target: &'b Target, fixtures: &'b [String]) -> Expander<'b>
+    where
+        'a: 'b,
+    {
+        Expander { graph: self.graph, target, workspace: self.workspace.settings.workspace_name(), fixtures }
+    }
+
+    /// A test also waits for the genrules of its fixtures.
+    fn with_inputs(&mut self, target: &Target, work: Work) -> Result<Action> {
+        let mut action = Action { label: target.label.clone(), inputs: Vec::new(), after: Vec::new(), work };
+        let mut inputs = Vec::new();
+        for attr in [Attr::Srcs, Attr::Deps, Attr::Data, Attr::Tools, Attr::Teardown] {
+            inputs.extend_from_slice(self.sets_of(target.labels(attr))?);
+        }
+        if let Some(test) = action.test().filter(|test| test.program.kind == ProgramKind::Pytest) {
+            inputs.push(self.pytest_set(label::parent(&test.program.path)));
+        }
+        let of_fixtures = action.fixtures().iter().flat_map(|id| &self.plan.actions[*id].after);
+        action.after =
+            sorted(inputs.iter().flat_map(|set| &self.known.makers[*set]).chain(of_fixtures).copied());
+        action.inputs = sorted(inputs);
+        Ok(action)
+    }
+}

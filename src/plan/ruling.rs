@@ -1,0 +1,124 @@
+//! Whether a test runs on this machine, and on which of its devices it may.
+
+use super::text::ARCH;
+use super::{Plan, Test};
+use crate::device::{Decision, Device, Driver, Machine, Needs};
+use crate::spec::Stage;
+
+pub enum Ruling {
+    Excluded(String),
+    Decided(Decision),
+}
+
+impl Plan {
+    /// The needs of the test's fixtures, and then its own.
+    fn all_needs<'a>(&'a self, test: &'a Test) -> impl Iterator<Item = &'a Needs> {
+        let set_ups = test.fixtures.iter().filter_map(|id| Some(&self.actions[*id].fixture()?.setup));
+        set_ups.chain([test]).filter_map(|step| step.needs.as_deref()).filter(|needs| needs.count > 0)
+    }
+
+    /// The drivers that must be asked before this test can be placed.
+    pub fn drivers_to_probe(&self, test: &Test) -> Vec<Driver> {
+        let mut drivers: Vec<Driver> = self.all_needs(test).flat_map(Needs::drivers_to_probe).collect();
+        if let Some(needs) = test.needs.as_deref().filter(|needs| needs.count > 0) {
+            drivers.extend(test.conditions().flat_map(|facts| needs.informants(facts)));
+            let mut words =
+                test.args.iter().chain(test.env.values()).chain(test.compile.iter().flat_map(|c| &c.args));
+            if needs.drivers.contains(&Driver::VULKAN) && words.any(|word| word.uses(ARCH)) {
+                drivers.extend([Driver::CUDA, Driver::HIP]);
+            }
+        }
+        drivers
+    }
+
+    pub fn ruling(&self, test: &Test, machine: &Machine, run_excluded: bool) -> Ruling {
+        let exclusions = test.expect.iter().filter(|_| !run_excluded).flat_map(|expect| &expect.excluded);
+        if let Some(exclusion) = exclusions.clone().find(|exclusion| exclusion.is_unconditional()) {
+            return Ruling::Excluded(exclusion.wording());
+        }
+        let mut candidates = Vec::new();
+        for needs in self.all_needs(test) {
+            match machine.decide(needs) {
+                Decision::Run(found) => candidates = found,
+                refusal => return Ruling::Decided(refusal),
+            }
+        }
+        let count = test.needs.as_ref().map_or(0, |needs| needs.count);
+        if count == 0 {
+            return Ruling::Decided(Decision::Run(Vec::new()));
+        }
+        let excluding =
+            |at: &usize| exclusions.clone().find(|exclusion| exclusion.applies(&[&machine.devices[*at]]));
+        let first = candidates.iter().find_map(excluding);
+        candidates.retain(|at| excluding(at).is_none());
+        if let Some(exclusion) = first.filter(|_| candidates.len() < count) {
+            return Ruling::Excluded(exclusion.wording());
+        }
+        Ruling::Decided(if compiles_for_its_device(test) {
+            of_one_kind(candidates, count, machine)
+        } else {
+            Decision::Run(candidates)
+        })
+    }
+
+    /// The tags by which Bazel can leave out this test, if this machine would skip it.
+    pub fn tags_to_avoid(&self, test: &Test, machine: &Machine) -> Vec<String> {
+        let is_skipped = matches!(
+            self.ruling(test, machine, false),
+            Ruling::Excluded(_) | Ruling::Decided(Decision::Skip(_))
+        );
+        if !is_skipped || test.is_always_excluded() {
+            return Vec::new();
+        }
+        let drivers = self.all_needs(test).flat_map(|needs| &needs.drivers);
+        let is_absent = |driver: &&Driver| {
+            matches!(machine.decide(&Needs::devices(Driver::clone(driver), 1)), Decision::Skip(_))
+        };
+        let of_drivers = drivers
+            .filter(is_absent)
+            .flat_map(Driver::tags)
+            .filter(|tag| test.tags.iter().any(|own| **own == **tag));
+        Some(of_drivers.collect::<Vec<_>>())
+            .filter(|tags| !tags.is_empty())
+            .unwrap_or_else(|| self.needs_tag(test).into_iter().collect())
+    }
+
+    /// A tag by which Bazel can leave out the tests that need what this one does, unless the
+    /// `driver=` tag is enough for that.
+    pub fn needs_tag(&self, test: &Test) -> Option<String> {
+        let needs: Vec<&Needs> = self.all_needs(test).collect();
+        let exclusions = test.expect.iter().flat_map(|expect| &expect.excluded);
+        let conditions: Vec<_> = exclusions.map(|exclusion| (&exclusion.when, &exclusion.unless)).collect();
+        let is_tagged =
+            |driver: &Driver| driver.tags().iter().any(|tag| test.tags.iter().any(|own| **own == **tag));
+        let is_simple = |needs: &&Needs| {
+            needs.drivers.iter().any(|d| **needs == Needs::devices(d.clone(), 1) && is_tagged(d))
+        };
+        if needs.is_empty() || (conditions.is_empty() && needs.iter().all(is_simple)) {
+            return None;
+        }
+        let hash = blake3::hash(&serde_json::to_vec(&(needs, conditions)).ok()?);
+        Some(format!("rulegen-needs-{}", &hash.to_hex()[..8]))
+    }
+}
+
+fn compiles_for_its_device(test: &Test) -> bool {
+    let mut known = test.expect.iter().flat_map(|expect| &expect.known_failing);
+    test.compile.as_ref().is_some_and(|compile| compile.args.iter().any(|word| word.uses(ARCH)))
+        || test.overrides.iter().any(|entry| !entry.compile.is_empty())
+        || known.any(|entry| entry.stage == Stage::Compile && !entry.when.is_empty())
+}
+
+/// The compile step comes before a device is given, so every device that could be must be alike.
+fn of_one_kind(candidates: Vec<usize>, count: usize, machine: &Machine) -> Decision {
+    let kind = |at: usize| {
+        let Device { vendor, arch, categories, driver_version, .. } = &machine.devices[at];
+        (vendor, arch, categories, driver_version)
+    };
+    let like =
+        |first: &usize| candidates.iter().copied().filter(|at| kind(*at) == kind(*first)).collect::<Vec<_>>();
+    match candidates.iter().rev().map(like).max_by_key(Vec::len) {
+        Some(alike) if alike.len() >= count => Decision::Run(alike),
+        _ => Decision::Skip(format!("is compiled for its device, so it needs {count} that are alike")),
+    }
+}

@@ -1,0 +1,148 @@
+//! Decides which actions run, queues their tasks when they are ready, and closes them.
+
+use super::{Item, Open, Run, Session, Settlement};
+use crate::device::{Decision, Needs};
+use crate::event::{Fault, Outcome};
+use crate::plan::{ActionId, Ruling};
+use crate::run::count_for;
+use crate::run::scheduler::Demand;
+use crate::run::tally::{Tally, Task};
+use crate::spec::{Conduct, Stage, Status};
+
+const FLAKY_ATTEMPTS: u32 = 3;
+
+/// One job slot, and of `candidates` the devices that `needs` asks for.
+pub fn demand_for(needs: Option<&Needs>, candidates: Vec<usize>) -> Demand {
+    let (count, memory) = needs.map_or((0, None), |needs| (needs.count, needs.memory.map(|size| size.0)));
+    Demand { slots: 1, count, candidates, memory, ..Demand::default() }
+}
+
+impl Session<'_> {
+    pub(super) fn decide(&mut self, roots: &[ActionId], conducts: Vec<Conduct>) {
+        let Run { plan, machine, options, .. } = *self.run;
+        for (&id, conduct) in roots.iter().zip(conducts) {
+            let action = self.action(id);
+            let unattempted = |status, reason| Outcome::unattempted(action, status, reason);
+            let ruling = action.test().map(|test| plan.ruling(test, machine, options.run_excluded));
+            let outcome = match (self.stopped, ruling.unwrap_or(Ruling::Decided(Decision::Run(Vec::new())))) {
+                (Some(reason), _) => unattempted(Status::Cancelled, reason.to_owned()),
+                (_, Ruling::Excluded(reason)) => {
+                    Outcome { excluded: true, ..unattempted(Status::Skipped, reason) }
+                }
+                (_, Ruling::Decided(Decision::Skip(reason))) => unattempted(Status::Skipped, reason),
+                (_, Ruling::Decided(Decision::Broken(reason))) => {
+                    Outcome { fault: Some(Fault::Machine), ..unattempted(Status::Error, reason) }
+                }
+                (_, Ruling::Decided(Decision::Run(candidates))) => {
+                    let demand = demand_for(action.test().and_then(|test| test.needs.as_deref()), candidates);
+                    let locks = conduct.groups.iter().map(|group| self.resources.group(group)).collect();
+                    self.admit(
+                        id,
+                        Demand { slots: conduct.slots, exclusive: conduct.exclusive, locks, ..demand },
+                    );
+                    continue;
+                }
+            };
+            self.finish(outcome);
+        }
+    }
+
+    fn admit(&mut self, id: ActionId, demand: Demand) {
+        let (action, options) = (self.action(id), self.run.options);
+        let tally = match action.test() {
+            None => Tally::new(action, 1, 1),
+            Some(test) => {
+                let attempts = count_for(&options.attempts, &action.label);
+                let attempts = attempts.unwrap_or(if test.flaky { FLAKY_ATTEMPTS } else { 1 });
+                Tally::new(action, count_for(&options.runs, &action.label).unwrap_or(1), attempts)
+            }
+        };
+        self.count_fixture_users(id, tally.tasks(id).count());
+        self.open.insert(id, Open { demand, tally, blockers: action.after.len(), dependents: Vec::new() });
+        for &before in &action.after {
+            if !self.open.contains_key(&before) {
+                self.admit(before, demand_for(None, Vec::new()));
+            }
+            self.open_mut(before).dependents.push(id);
+        }
+        if action.after.is_empty() {
+            self.begin(id);
+        }
+    }
+
+    fn begin(&mut self, id: ActionId) {
+        for task in self.open[&id].tally.tasks(id) {
+            if self.action(id).fixtures().is_empty() {
+                self.restart(task)
+            } else {
+                self.await_admission(task)
+            }
+        }
+    }
+
+    /// Takes a task through all of its stages, from the first.
+    pub(super) fn restart(&mut self, task: Task) {
+        let compiles = self.action(task.action).test().is_some_and(|test| test.compile.is_some());
+        self.gather_fixtures(Task { stage: if compiles { Stage::Compile } else { Stage::Test }, ..task });
+    }
+
+    /// Queues a task that has its fixtures for its next stage.
+    pub(super) fn enqueue(&mut self, task: Task) {
+        let action = self.action(task.action);
+        // Tests wait for a genrule, so it goes first, and then what has a compiled file lying about.
+        // An unknown test is as long as its size says.
+        let length = match action.test() {
+            None => u64::MAX,
+            Some(test) if test.compile.is_some() && task.stage == Stage::Test => u64::MAX - 1,
+            Some(test) => self.run.history.millis(&action.label).unwrap_or(test.size as u64),
+        };
+        let demand = match task.stage {
+            Stage::Compile => Ok(demand_for(None, Vec::new())),
+            Stage::Test => {
+                let demand =
+                    Demand { alone: task.crowded_by.is_some(), ..self.open[&task.action].demand.clone() };
+                self.on_servers_devices(demand, &task.fixtures)
+            }
+        };
+        match demand {
+            Ok(demand) => self.scheduler.push(&demand, length, Item::Task(task)),
+            Err(settlement) => self.settle(task, settlement),
+        }
+    }
+
+    /// Ends a task.
+    pub(super) fn settle(&mut self, mut task: Task, Settlement { status, reason, log, fault }: Settlement) {
+        self.leave_fixtures(&mut task);
+        let tally = &mut self.open_mut(task.action).tally;
+        tally.settle(&task, status, reason, log, fault);
+        // Another shard may yet fail as it is known to.
+        let mut is_trouble = status.is_trouble() && status != Status::Xpassed;
+        if tally.is_complete()
+            && let Some(open) = self.open.remove(&task.action)
+        {
+            let outcome = open.tally.into_outcome();
+            is_trouble |= outcome.status.is_trouble();
+            self.close(outcome, open.dependents);
+        }
+        if is_trouble && self.run.options.fail_fast {
+            self.stop("--fail-fast stopped the run");
+        }
+    }
+
+    fn close(&mut self, outcome: Outcome, dependents: Vec<ActionId>) {
+        let failure = (!outcome.status.is_pass() && !dependents.is_empty()).then(|| outcome.clone());
+        self.finish(outcome);
+        for id in dependents {
+            if let Some(failure) = &failure {
+                let Some(open) = self.open.remove(&id) else { continue };
+                open.tally.tasks(id).for_each(|mut task| self.leave_fixtures(&mut task));
+                self.close(Outcome::blocked(self.action(id), failure), open.dependents);
+            } else if let Some(open) = self.open.get_mut(&id) {
+                open.blockers -= 1;
+                if open.blockers == 0 {
+                    self.begin(id);
+                }
+            }
+        }
+    }
+}
