@@ -236,7 +236,14 @@ fn plain(error: starlark::Error) -> anyhow::Error {
     }
     for (depth, (span, function)) in places.iter().rev().enumerate() {
         let begin = span.resolve_span().begin;
-        let source: String = span.file.source_line(begin.line).trim().chars().take(120).collect();
+        let source: String = span
+            .file
+            .source_line(begin.line)
+            .trim()
+            .chars()
+            .take(120)
+            .map(|c| if c.is_control() { ' ' } else { c })
+            .collect();
         let function = function.filter(|name| *name != "<module>").map(|name| format!(", in {name}"));
         text += &format!(
             "\n  {} {}:{}:{}{}\n      {source}",
