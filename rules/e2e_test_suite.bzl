@@ -1,5 +1,6 @@
 """Expands backend x source x parameters into tests."""
 
+load(":checks.bzl", "check_entries", "compare_entries")
 load(":entries.bzl", "changed", "changes_by_cell")
 load(":params.bzl", "combinations")
 load(":sources.bzl", "PYTHON_ONLY", "command_of", "for_sh_test", "source_of", "with_data")
@@ -9,11 +10,14 @@ _OWN = [
     "auto_args",
     "backends",
     "backends_to_srcs",
+    "checks",
+    "compare",
     "compile",
     "env",
     "exclude",
     "include",
     "known_failing",
+    "modes",
     "overrides",
     "params",
     "reference_backend",
@@ -22,6 +26,7 @@ _OWN = [
     "visibility",
 ]
 _PASSED_ON = [
+    "built_for",
     "data",
     "deps",
     "device_memory",
@@ -69,6 +74,32 @@ def _with_commands(attrs, runner, compile):
             attrs = with_data(attrs, tools) | {attr: words}
     return attrs
 
+def _mode_entries(modes):
+    entries = []
+    for name, mode in modes.items():
+        if not hasattr(mode, "wrapper"):
+            fail("modes: expected mode(...) for %r, got %r" % (name, mode))
+        words, tools = command_of("wrapper", mode.wrapper) if mode.wrapper else (None, [])
+        changes = {"data": tools, "env": mode.env, "when": {"mode": name}, "wrapper": words}
+        entries += [("overrides", changes, "modes")] + check_entries(mode.checks, {"mode": name})
+    return entries
+
+def _with_references(matrix, reference_backend):
+    """Adds a row of helpers for the sources that the reference backend has no test of its own for."""
+    if reference_backend == None:
+        fail("compare needs a reference_backend")
+    own = {str(src): None for backend, listed in matrix if backend == reference_backend for src in listed}
+    missing = {str(src): src for _, listed in matrix for src in listed if str(src) not in own}
+    return matrix + [(reference_backend, missing.values())]
+
+def _for_comparison(attrs, column, reference):
+    if not column.is_reference:
+        return attrs | {"reference": ":" + reference}
+    if not column.is_helper:
+        return attrs
+    judged = ["checks", "excluded", "known_failing"]
+    return {key: value for key, value in attrs.items() if key not in judged} | {"helper": True, "tags": attrs["tags"] + ["manual"]}
+
 def _describe(column, source):
     values = ["%s %r" % (axis, value) for axis, value in column.attrs.get("params", {}).items()]
     return ", ".join(["backend %r" % column.backend, "source %r" % source.text] + values)
@@ -95,6 +126,9 @@ def e2e_test_suite(
         overrides = None,
         runner = None,
         compile = None,
+        modes = None,
+        checks = None,
+        compare = None,
         auto_args = True,
         args = None,
         env = None,
@@ -116,6 +150,9 @@ def e2e_test_suite(
       overrides: dicts that change the attributes of the cells that their "when" matches.
       runner: "pytest", or the label or the words of a program to which the sources are data.
       compile: the words of a command to run before each test, without a device.
+      modes: ways to run each program, by name. They are one more axis, `mode`.
+      checks: what is examined after a test has passed.
+      compare: tolerances, or True, to compare each test's outputs with the reference backend's.
       auto_args: whether tests get the flags for their backends and parameters.
       args: arguments after those flags and the backend's own.
       env: variables, over the backend's own.
@@ -125,7 +162,14 @@ def e2e_test_suite(
     """
     rulegen.check_names("attribute of e2e_test_suite", kwargs.keys(), _OWN + PYTHON_ONLY + _PASSED_ON)
     matrix = _matrix(backends_to_srcs, srcs, backends)
-    variants = combinations(_as_dict("params", params or {}))
+    rows = len(matrix)
+    compares = compare not in (None, False)
+    if compares:
+        matrix = _with_references(matrix, reference_backend)
+    modes = _as_dict("modes", modes or {})
+    if modes and "mode" in (params or {}):
+        fail("modes makes the axis \"mode\", so params cannot have it too")
+    variants = combinations(_as_dict("params", params or {}) | ({"mode": modes.keys()} if modes else {}))
     common = _with_commands(kwargs, runner, compile)
     tags = _as_list("tags", tags or [])
     reference = []
@@ -137,7 +181,7 @@ def e2e_test_suite(
 
     # What a column of the matrix shares is worked out once, since suites can be very large.
     columns = []
-    for backend_name, listed in matrix:
+    for row, (backend_name, listed) in enumerate(matrix):
         backend = rulegen.backend(backend_name)
         for variant in variants:
             flags = reference + ["--target_backends=" + backend_name]
@@ -155,6 +199,9 @@ def e2e_test_suite(
                 axes = variant.axes,
                 backend = backend_name,
                 driver = backend.driver,
+                is_helper = row >= rows,
+                is_reference = backend_name == reference_backend,
+                reference_suffix = variant.suffix + "__target_backends__" + rulegen.name_part(reference_backend or ""),
                 sources = [sources[src] for src in listed],
                 suffix = variant.suffix + "__target_backends__" + rulegen.name_part(backend_name),
             ))
@@ -164,7 +211,9 @@ def e2e_test_suite(
         fail("the suite %r has no tests: no backend has a source" % name)
 
     sections = {"exclude": exclude, "include": include, "known_failing": known_failing, "overrides": overrides}
-    entries = [(section, entry, section) for section, given in sections.items() for entry in _as_list(section, given or [])]
+    entries = _mode_entries(modes) + check_entries(_as_list("checks", checks or []), {})
+    entries += compare_entries(compare) if compares else []
+    entries += [(section, entry, section) for section, given in sections.items() for entry in _as_list(section, given or [])]
     entries += rulegen.expectations(name)
     changes = entries and changes_by_cell(entries, [
         struct(backend = column.backend, driver = column.driver, axes = column.axes, src = source.text, stem = source.stem)
@@ -182,15 +231,17 @@ def e2e_test_suite(
             if test in tests:
                 _fail_for_twins(test, prefix, columns)
             attrs = changed(shared, changes[len(tests)]) if changes else shared
+            if compares:
+                attrs = _for_comparison(attrs, column, prefix + source.stem + column.reference_suffix)
             if source.python and by_python:
                 native.py_test(name = test, main = source.text, srcs = source.srcs, **attrs)  # buildifier: disable=native-py
             else:
                 native.sh_test(name = test, srcs = source.srcs, **for_sh_test(attrs))  # buildifier: disable=native-sh-test
-            tests[test] = None
+            tests[test] = column.is_helper
 
     native.test_suite(
         name = name,
-        tests = tests.keys(),
+        tests = [test for test, is_helper in tests.items() if not is_helper],
         tags = [tag for tag in tags if tag == "manual"],
         visibility = visibility,
     )

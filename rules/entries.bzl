@@ -1,7 +1,9 @@
-"""Applies a suite's `overrides`, `known_failing`, `exclude` and `include` to its cells."""
+"""Applies a suite's matchers to its cells: those of overrides, expectations, checks and tolerances."""
 
-_REPLACED = ["device_memory", "devices", "flaky", "shard_count", "size", "timeout"]
-_EXTENDED = ["args", "compile", "data", "fixtures", "tags"]
+load(":sources.bzl", "with_data")
+
+_REPLACED = ["device_memory", "devices", "flaky", "shard_count", "size", "timeout", "wrapper"]
+_EXTENDED = ["args", "compare", "compile", "data", "fixtures", "tags"]
 _MERGED = ["env", "requires"]
 
 # What can still change once a test has been given its device.
@@ -20,19 +22,28 @@ def _matcher_and_rest(section, entry):
             fail("overrides: each entry is a dict with \"when\", got %r" % (entry,))
         rulegen.check_names("key of an override", entry.keys(), ["when"] + _REPLACED + _EXTENDED + _MERGED)
         return entry["when"], {key: value for key, value in entry.items() if key != "when"}
+    if section == "checks":
+        return entry["when"], entry
     if type(entry) != "dict":
         return entry, {}
     return entry, {key: value for key, value in entry.items() if key in _OWN_KEYS[section]}
 
 def _changes(section, rest, device):
     """What an entry adds to the attributes of a cell that it matches."""
-    conditional = rest | {"when": device} if device else rest
+    when = {"when": device} if device else {}
+    if section == "checks":
+        return {"checks": [rest["written"] | when], "data": rest["data"]}
     if section != "overrides":
-        return {"excluded" if section == "exclude" else section: [conditional]}
+        return {"excluded" if section == "exclude" else section: [rest | when]}
+    tolerances = {}
+    if "compare" in rest:
+        rulegen.check_names("key of compare", rest["compare"].keys(), ["atol", "rtol", "when"])
+        tolerances = {"compare": [rest["compare"] | when]}
+        rest = {key: value for key, value in rest.items() if key != "compare"}
     for key in rest:
         if device and key not in _ON_A_DEVICE:
             fail("overrides: %r decides which device a test gets, so its \"when\" cannot name a device's facts" % key)
-    return {"device_overrides": [conditional]} if device else rest
+    return ({"device_overrides": [rest | when]} if device and rest else rest) | tolerances
 
 def changes_by_cell(entries, cells, any_backend):
     """Finds what the entries change in each cell.
@@ -82,6 +93,8 @@ def changed(attrs, all_changes):
         for key, value in changes.items():
             if key in _REPLACED:
                 attrs[key] = value
+            elif key == "data":
+                attrs = with_data(attrs, value)
             elif key in _MERGED:
                 attrs[key] = (attrs.get(key) or {}) | value
             else:

@@ -55,12 +55,12 @@ def for_sh_test(attrs):
       attrs: the attributes of a py_test.
 
     Returns:
-      Those of an sh_test. Unless a runner or a compiler may import them, `deps` are only files.
+      Those of an sh_test. Unless another program may import them, `deps` are only files.
     """
     if attrs.get("runner"):
         fail("runner = %r needs sources that end in .py" % attrs["runner"])
     kept = {key: value for key, value in attrs.items() if key not in PYTHON_ONLY}
-    if "command" in kept or "compile" in kept:
+    if [key for key in ("checks", "command", "compile", "wrapper") if kept.get(key)]:
         return kept
     deps = kept.pop("deps", [])
     return with_data(kept, deps)

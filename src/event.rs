@@ -80,6 +80,8 @@ pub struct Attempt {
     pub reason: String,
     /// How it went wrong, if it did and had got as far as its work.
     pub failure: Option<Failure>,
+    /// Whether the test itself had passed, and `reason` is what its checks object to.
+    pub checks_failed: bool,
     pub duration_s: f64,
     pub devices: Vec<String>,
     /// The devices whose facts its expectations were held against. A compile step has those of the test.
@@ -113,6 +115,9 @@ pub struct Outcome {
     pub fault: Option<Fault>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub genrule: bool,
+    /// Whether it was not selected, and ran as the reference of others.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub helper: bool,
 }
 
 /// What is to blame for an `error`, when it is not the test.
@@ -196,25 +201,36 @@ impl Outcome {
             attempts: Vec::new(),
             fault: None,
             genrule: test.is_none(),
+            helper: action.helper,
         }
     }
 
-    /// The outcome of an action whose input was to come from the genrule that ended so.
-    pub fn blocked(action: &Action, genrule: &Outcome) -> Outcome {
-        if genrule.status == Status::Cancelled {
-            return Outcome::unattempted(action, Status::Cancelled, genrule.reason.clone());
-        }
-        let reason = match genrule.fault {
-            Some(Fault::Genrule) => genrule.reason.clone(),
-            _ => format!("the genrule {} failed: {}", genrule.label, genrule.reason),
+    pub fn is_test(&self) -> bool {
+        !self.genrule && !self.helper
+    }
+
+    /// Whether what waits for this genrule or reference can have its outputs.
+    pub fn has_delivered(&self) -> bool {
+        self.status.is_pass() || self.status == Status::Xpassed
+    }
+
+    /// The outcome of an action whose genrule or reference has not delivered.
+    pub fn blocked(action: &Action, by: &Outcome) -> Outcome {
+        let Outcome { label, reason, fault, .. } = by;
+        let (status, reason, fault) = match by.status {
+            status if status == Status::Cancelled || fault.is_some() => (status, reason.clone(), *fault),
+            _ if by.genrule => {
+                (Status::Error, format!("the genrule {label} failed: {reason}"), Some(Fault::Genrule))
+            }
+            Status::Skipped => (Status::Skipped, format!("its reference is skipped: {reason}"), None),
+            _ => (Status::Error, format!("its reference {label} failed: {reason}"), None),
         };
-        let (fault, log) = (Some(Fault::Genrule), genrule.log.clone());
-        Outcome { fault, log, ..Outcome::unattempted(action, Status::Error, reason) }
+        Outcome { fault, log: by.log.clone(), ..Outcome::unattempted(action, status, reason) }
     }
 }
 
 impl Record {
     pub fn tests(&self) -> impl Iterator<Item = &Outcome> + Clone {
-        self.outcomes.iter().filter(|outcome| !outcome.genrule)
+        self.outcomes.iter().filter(|outcome| outcome.is_test())
     }
 }

@@ -138,6 +138,8 @@ fn list_cases(workspace: &Workspace, label: &Label, args: &Args) -> Result<BTree
     **test = Test {
         needs: None,
         expect: None,
+        judging: None,
+        wrapper: None,
         shards: None,
         flaky: false,
         fixtures: Vec::new(),
@@ -184,7 +186,7 @@ fn ask(plan: &Plan, root: &Path, folder: &Path, arguments: &[String], stdout: Op
         ..Setup::new(root, folder, &plan.setting.workspace)
     };
     let options = Options { setup, logs: folder.join("logs"), ..Options::default() };
-    let prober = Devices { file: None, limit: None }.prober(root, &plan.setting.drivers)?;
+    let prober = Devices::default().prober(root, &plan.setting.drivers)?;
     let run = Run {
         plan,
         prober: &prober,

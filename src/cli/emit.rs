@@ -185,7 +185,7 @@ fn relative(path: &Path, from: &Path) -> Result<String> {
 }
 
 /// An output folder is hidden from every later load, so it must hold nothing of the workspace.
-fn check_folder(folder: &Path, root: &Path) -> Result<()> {
+pub fn check_folder(folder: &Path, root: &Path) -> Result<()> {
     let is_new = || folder.read_dir().map_or(true, |mut names| names.next().is_none());
     let is_output = |inside: &Path| inside.starts_with(OUTPUT_FOLDER) || folder.join(OUTPUT_MARKER).exists();
     let inside = folder.strip_prefix(root).ok().filter(|inside| !is_new() && !is_output(inside));

@@ -79,7 +79,7 @@ fn under_ninja_or_ctest(args: &Args, path: &Path) -> Result {
 }
 
 fn code_of(record: &Record) -> Code {
-    match record.outcomes.first() {
+    match record.outcomes.iter().find(|outcome| !outcome.helper) {
         _ if record.interrupted => Code::Interrupted,
         Some(Outcome { fault: Some(Fault::Machine), .. }) => Code::Machine,
         Some(Outcome { status: Status::Skipped, .. }) => Code::Skipped,
@@ -99,7 +99,10 @@ fn under_bazel(args: &Args) -> Result {
     let prober = args.devices.prober(&root, &plan.setting.drivers)?;
     let machine = prober.survey(plan.drivers_to_probe(test).into_iter().collect());
 
-    let scratch = tempfile::tempdir().context("cannot make a scratch folder").blame(Code::Machine)?;
+    let scratch =
+        tempfile::tempdir_in(std::env::var_os("TEST_TMPDIR").map_or_else(std::env::temp_dir, PathBuf::from))
+            .context("cannot make a scratch folder")
+            .blame(Code::Machine)?;
     let setup = Setup {
         generated: root.clone(),
         root,
@@ -119,6 +122,7 @@ fn under_bazel(args: &Args) -> Result {
     };
     let mut terminal = Terminal::for_step(TestOutput::Streamed);
     let record = run::execute(&run, &[id], &mut |event| terminal.show(event)).blame(Code::Machine)?;
+    hand_back(&record).context("cannot give the outputs to Bazel").blame(Code::Machine)?;
     match code_of(&record) {
         Code::Skipped => {
             let tags = plan.tags_to_avoid(test, &machine);
@@ -137,4 +141,22 @@ fn under_bazel(args: &Args) -> Result {
         }
         code => Ok(code),
     }
+}
+
+/// Moves the test's report and outputs to where Bazel collects them.
+fn hand_back(record: &Record) -> std::io::Result<()> {
+    let [report, folder] = ["XML_OUTPUT_FILE", "TEST_UNDECLARED_OUTPUTS_DIR"]
+        .map(|name| std::env::var_os(name).map(PathBuf::from));
+    for attempt in record.tests().flat_map(|test| &test.attempts) {
+        if let Some((xml, report)) = attempt.xml.as_ref().zip(report.as_ref()) {
+            std::fs::copy(xml, report)?;
+        }
+        let Some((outputs, folder)) = attempt.outputs.as_ref().zip(folder.as_ref()) else { continue };
+        for entry in std::fs::read_dir(outputs)? {
+            let name = entry?.file_name();
+            crate::file::remove(&folder.join(&name))?;
+            std::fs::rename(outputs.join(&name), folder.join(&name))?;
+        }
+    }
+    Ok(())
 }

@@ -48,7 +48,7 @@ pub struct Select {
     lane: Option<String>,
 }
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 #[command(next_help_heading = "Devices")]
 pub struct Devices {
     /// Read the devices from an inventory, and probe no driver

@@ -1,6 +1,7 @@
 //! The command line: one file for each command.
 
 mod accept;
+mod bundle;
 mod discover;
 mod emit;
 mod exec;
@@ -45,12 +46,16 @@ enum Command {
     Discover(discover::Args),
     /// Update the expectations file from the results of a run
     Accept(accept::Args),
+    /// Write a movable folder that runs the tests with no source tree
+    Bundle(bundle::Args),
     /// Make a small workspace that runs
     Init(init::Args),
     /// Run one action; emitted files call this
     Exec(exec::Args),
     #[command(name = crate::exec::WORKER_COMMAND, hide = true)]
     Worker,
+    #[command(name = crate::judge::EXAMINE_COMMAND, hide = true)]
+    Examine { dossier: String },
     #[command(name = crate::probe::CHILD_COMMAND, hide = true)]
     AskDriver {
         driver: String,
@@ -92,7 +97,9 @@ pub fn main() -> ExitCode {
     let thread = std::thread::Builder::new().stack_size(crate::load::STACK_SIZE);
     let outcome = match cli.command {
         // These evaluate no Starlark, and start often.
-        Command::Exec(_) | Command::Worker | Command::AskDriver { .. } => dispatch(cli),
+        Command::Exec(_) | Command::Worker | Command::Examine { .. } | Command::AskDriver { .. } => {
+            dispatch(cli)
+        }
         _ => thread
             .spawn(|| dispatch(cli))
             .blame(Code::Machine)
@@ -117,6 +124,12 @@ fn dispatch(cli: Cli) -> Result {
         Command::Emit(args) => emit::emit(args),
         Command::Discover(args) => discover::discover(args),
         Command::Accept(args) => accept::accept(args),
+        Command::Bundle(args) => bundle::bundle(args),
+        Command::Examine { dossier } => {
+            let objections = serde_json::from_str::<crate::judge::Dossier>(&dossier)?.objections();
+            print(|out| objections.iter().try_for_each(|objection| writeln!(out, "{objection}")))?;
+            Ok(if objections.is_empty() { Code::Success } else { Code::TestsFailed })
+        }
         Command::Init(args) => init::init(args),
         Command::Exec(args) => exec::exec(args),
         Command::Worker => crate::exec::serve().blame(Code::Machine).map(|()| Code::Success),

@@ -35,6 +35,9 @@ pub struct Args {
     /// Write the results as JSON
     #[arg(long, value_name = "FILE", value_parser = parse_results)]
     results: Option<PathBuf>,
+    /// Keep logs and scratch files here [default: rulegen-out]
+    #[arg(long, value_name = "DIR")]
+    output_dir: Option<PathBuf>,
     /// Run an emitted plan, and read no Starlark
     #[arg(long, value_name = "FILE")]
     plan: Option<PathBuf>,
@@ -127,7 +130,10 @@ pub fn run(mut args: Args) -> Result {
     let mut promises = args.select.promises(&args.require, &setting.lanes, &setting.drivers)?;
     promises.extend(&setting.promises);
     let prober = args.devices.prober(&root, &setting.drivers)?;
-    let output = run::make_output_folder(&root).blame(Code::Machine)?;
+    let output = match &args.output_dir {
+        Some(folder) => super::emit::resolve(folder)?,
+        None => run::make_output_folder(&root).blame(Code::Machine)?,
+    };
     let folder = RunFolder::new(&output).blame(Code::Machine)?;
     let options = options(&args, &plan, root, &folder.path)?;
 
@@ -198,5 +204,6 @@ fn options(args: &Args, plan: &Plan, root: PathBuf, folder: &Path) -> Result<Opt
         attempts: test.attempts.clone(),
         logs: folder.join("logs"),
         retired: None,
+        reference: None,
     })
 }

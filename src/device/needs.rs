@@ -28,6 +28,11 @@ impl Needs {
         Needs { drivers: [driver].into(), count, ..Needs::default() }
     }
 
+    /// For a step that holds no lease, and so must see no device.
+    pub fn no_device() -> Needs {
+        Needs::devices(Driver::new("cpu"), 0)
+    }
+
     /// The drivers through which the test could get a device.
     pub fn usable_drivers(&self) -> Vec<Driver> {
         match (self.count, self.drivers.is_empty()) {

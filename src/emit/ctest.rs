@@ -55,7 +55,7 @@ pub fn ctest(emission: &Emission) -> Result<Files> {
     };
     let actions = (0..plan.actions.len())
         .into_par_iter()
-        .filter(|id| plan.actions[*id].fixture().is_none())
+        .filter(|id| plan.actions[*id].is_step())
         .map(action)
         .collect::<Result<Vec<_>>>()?
         .concat();

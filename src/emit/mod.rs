@@ -3,6 +3,7 @@
 //! Each format only returns files. `write` is the one place that touches the disk.
 
 mod bazel;
+mod bundle;
 mod ctest;
 mod ninja;
 mod plan_file;
@@ -14,6 +15,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 pub use bazel::{WRAPPER_FOLDER, bazel, starlark_string};
+pub use bundle::bundle;
 pub use ctest::ctest;
 pub use ninja::ninja;
 pub use plan_file::{PLAN_FILE, plan_file};
@@ -29,6 +31,8 @@ pub enum Content {
     Text(String),
     Script(String),
     Link(PathBuf),
+    /// A copy of that file.
+    Copy(PathBuf),
 }
 
 /// What the formats made from a plan have in common.

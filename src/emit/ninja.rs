@@ -76,7 +76,7 @@ pub fn ninja(emission: &Emission, regenerate: &[String], definitions: &BTreeSet<
     };
     let actions = (0..plan.actions.len())
         .into_par_iter()
-        .filter(|id| plan.actions[*id].fixture().is_none())
+        .filter(|id| plan.actions[*id].is_step())
         .map(action)
         .collect::<Result<Vec<_>>>()?
         .concat();

@@ -14,7 +14,7 @@ macro_rules! built_in {
     ($($name:literal),* $(,)?) => { [$(($name, include_str!(concat!("../../templates/", $name, ".hbs")))),*] };
 }
 
-const BUILT_IN: [(&str, &str); 13] = built_in![
+const BUILT_IN: [(&str, &str); 14] = built_in![
     "BUILD.bazel",
     "CTestCustom.cmake",
     "CTestTestfile.cmake",
@@ -24,6 +24,7 @@ const BUILT_IN: [(&str, &str); 13] = built_in![
     "bazel-exec.sh",
     "bazel-rule",
     "build.ninja",
+    "bundle-run.sh",
     "ctest-action",
     "ninja-action",
     "ninja-target",

@@ -50,11 +50,17 @@ impl Destination {
         {
             bail!("{} is a link, and rulegen writes nothing through one", link.display());
         }
+        let has_copies = files.values().any(|content| matches!(content, Content::Copy(_)));
         let is_ours = |name: &str| match self.folder.join(name) {
-            link if link.is_symlink() => before.contains(name),
+            // Neither a link nor a copy can say who made it.
+            link if link.is_symlink() || has_copies => {
+                before.contains(name) || (!link.is_symlink() && is_generated(&link))
+            }
             path => path.is_file() && is_generated(&path),
         };
-        let stale = before.iter().filter(|name| !files.contains_key(**name) && is_ours(name));
+        let stale = before.iter().filter(|name| {
+            !files.contains_key(**name) && self.folder.join(name).symlink_metadata().is_ok() && is_ours(name)
+        });
         let stale = stale.map(|name| name.to_string()).collect();
         let look = |(name, content): (String, Content)| {
             let path = self.folder.join(&name);
@@ -84,6 +90,7 @@ impl Content {
         match self {
             Content::Text(text) => holds(text),
             Content::Script(text) => holds(text) && file::is_executable(path),
+            Content::Copy(_) => false,
             Content::Link(origin) => fs::read_link(path).is_ok_and(|there| there == *origin),
         }
     }
@@ -101,6 +108,11 @@ impl Changes<'_> {
             let staged = match content {
                 Content::Text(text) => file::stage(&path, text.as_bytes(), false),
                 Content::Script(text) => file::stage(&path, text.as_bytes(), true),
+                Content::Copy(origin) => file::stage(&path, b"", false).and_then(|copy| {
+                    fs::copy(origin, &copy)
+                        .map(|_| copy)
+                        .with_context(|| format!("cannot copy {}", origin.display()))
+                }),
                 Content::Link(_) => return None,
             };
             Some(staged.map(|temporary| (temporary, path)))

@@ -48,17 +48,14 @@ impl Bench {
     pub fn new(setup: Setup) -> Result<Bench> {
         let scratch = setup.scratch.join(format!("w{}", std::process::id()));
         let [tmp, outputs, notes] = ["tmp", "outputs", "notes"].map(|name| Folder::at(scratch.join(name)));
-        let given = |name: &str, own: PathBuf| {
-            std::env::var_os(name).filter(|_| setup.under_bazel).map_or(own, PathBuf::from)
-        };
         let runfiles = scratch.join("runfiles");
         let places = Places {
             home: if setup.under_bazel { setup.root.clone() } else { runfiles.join(&setup.workspace) },
             runfiles: runfiles.clone(),
             tmp: tmp.path.clone(),
-            outputs: given("TEST_UNDECLARED_OUTPUTS_DIR", outputs.path.clone()),
-            xml: given("XML_OUTPUT_FILE", notes.path.join("test.xml")),
-            premature_exit: given("TEST_PREMATURE_EXIT_FILE", notes.path.join("premature-exit")),
+            outputs: outputs.path.clone(),
+            xml: notes.path.join("test.xml"),
+            premature_exit: notes.path.join("premature-exit"),
             shard_status: notes.path.join("shard-status"),
         };
         Ok(Bench {
@@ -85,7 +82,8 @@ impl Bench {
             self.sets.extend(errand.sets.drain(..).map(|(id, inputs)| (id, (inputs, None))));
             errand
                 .variables
-                .insert(OUTPUTS.into(), self.commands.places.outputs.to_string_lossy().into_owned());
+                .entry(OUTPUTS.into())
+                .or_insert_with(|| self.commands.places.outputs.to_string_lossy().into_owned());
         }
         let call = Call { job: &job, control };
         let ending = match &job.errand {
@@ -107,12 +105,12 @@ impl Bench {
         // A server is still using the files that its set-up had.
         if self.lingering {
             return Ok(());
-        } else if self.commands.setup.under_bazel {
-            file::remove(&self.commands.places.xml)?;
-            return Ok(self.notes.renew()?);
         }
         for folder in [&self.tmp, &self.outputs, &self.notes] {
             folder.renew().with_context(|| format!("cannot prepare {}", folder.path.display()))?;
+        }
+        if self.commands.setup.under_bazel {
+            return Ok(());
         }
         let sets = errand.action.inputs.iter().map(|id| Ok((*id, self.files(*id)?)));
         let sets: Vec<(SetId, Files)> = sets.collect::<Result<_>>()?;
@@ -177,17 +175,14 @@ impl Bench {
             return Ok(ending);
         }
         let places = &self.commands.places;
-        let noted = self.commands.setup.under_bazel || !self.notes.is_intact();
+        let noted = !self.notes.is_intact();
         if noted && places.premature_exit.exists() {
             ending.lapse = Some(Lapse::PrematureExit);
         } else if errand.shard.is_some() && !places.shard_status.exists() {
             ending.lapse = Some(Lapse::ShardingIgnored);
         }
         let xml = Some(&places.xml).filter(|xml| noted && xml.is_file());
-        if self.commands.setup.under_bazel {
-            ending.xml = xml.cloned();
-            return Ok(ending);
-        }
+
         let stem = &call.job.stem;
         ending.xml = xml.map(|xml| keep(xml, stem.with_added_extension("xml"))).transpose()?;
         let has_outputs = || fs::read_dir(&places.outputs).is_ok_and(|mut names| names.next().is_some());

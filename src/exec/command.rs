@@ -11,7 +11,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use super::tree::Content;
 use super::{ActionErrand, Role, Setup, python};
 use crate::file;
-use crate::plan::{BazelTest, Program, ProgramKind, Test};
+use crate::plan::{BazelTest, OUTPUTS, Program, ProgramKind, Test};
 use crate::spec::words;
 
 /// Inherited from a run around this one, these would make a test leave out cases.
@@ -106,18 +106,23 @@ impl Commands {
 
     pub fn test(&self, errand: &ActionErrand, test: &Test, by_interpreter: bool) -> Result<Command> {
         let Commands { setup, places, .. } = self;
-        let mut argv = self.argv(&test.program, by_interpreter)?;
-        argv.extend(test.args.iter().map(|arg| arg.fill(&errand.variables).into_owned().into()));
-        let is_test = errand.role == Role::Test;
-        if test.program.kind == ProgramKind::Command {
-            let name = argv.first().context("it has no program")?;
-            let found = which::which_in(name, std::env::var_os("PATH"), &places.home);
-            argv[0] = found
-                .ok()
-                .with_context(|| {
-                    format!("cannot start {}: it is not on PATH, or is not executable", name.display())
-                })?
-                .into();
+        let (is_test, mut argv) = (errand.role == Role::Test, Vec::new());
+        let wrapper =
+            test.wrapper.as_deref().filter(|_| is_test).map(|wrapper| (&wrapper.program, &wrapper.args[..]));
+        let parts = || wrapper.into_iter().chain([(&test.program, &test.args[..])]);
+        for (program, args) in parts() {
+            let first = argv.len();
+            argv.extend(self.argv(program, by_interpreter)?);
+            argv.extend(args.iter().map(|arg| arg.fill(&errand.variables).into_owned().into()));
+            if program.kind == ProgramKind::Command {
+                let name: &OsString = argv.get(first).context("it has no program")?;
+                let found = which::which_in(name, std::env::var_os("PATH"), &places.home).ok();
+                argv[first] = found
+                    .with_context(|| {
+                        format!("cannot start {}: it is not on PATH, or is not executable", name.display())
+                    })?
+                    .into();
+            }
         }
         if let Some(prefix) = setup.run_under.as_ref().filter(|_| is_test) {
             argv.splice(..0, ["bash", "-c", &format!("{prefix} \"$@\""), "run_under"].map(OsString::from));
@@ -127,6 +132,8 @@ impl Commands {
         if !setup.under_bazel {
             self.set_bazel_variables(&mut command, errand, test);
         }
+        command.env("TEST_PREMATURE_EXIT_FILE", &places.premature_exit).env("XML_OUTPUT_FILE", &places.xml);
+        command.envs(errand.variables.get(OUTPUTS).map(|outputs| ("TEST_UNDECLARED_OUTPUTS_DIR", outputs)));
         if let Some((shard, shards)) = errand.shard.zip(test.shards).filter(|_| is_test) {
             for prefix in ["TEST", "GTEST"] {
                 command.env(format!("{prefix}_SHARD_INDEX"), shard.to_string());
@@ -143,9 +150,14 @@ impl Commands {
             .env("TEST_TIMEOUT", test.timeout_s.to_string());
         command.envs(setup.test_env.iter().map(|(name, value)| (name, value)));
         command.envs(test.env.iter().map(|(name, value)| (name, value.fill(&errand.variables).into_owned())));
-        let given = command.get_envs().find(|(name, _)| *name == "PYTHONPATH").and_then(|(_, value)| value);
-        let inherited = given.map(OsString::from).or_else(|| std::env::var_os("PYTHONPATH"));
-        command.envs(self.python_env(&test.program, inherited)?);
+        for (program, _) in
+            parts().filter(|(program, _)| matches!(program.kind, ProgramKind::Python | ProgramKind::Pytest))
+        {
+            let given =
+                command.get_envs().find(|(name, _)| *name == "PYTHONPATH").and_then(|(_, value)| value);
+            let inherited = given.map(OsString::from).or_else(|| std::env::var_os("PYTHONPATH"));
+            command.envs(self.python_env(program, inherited)?);
+        }
         Ok(command)
     }
 
@@ -159,9 +171,6 @@ impl Commands {
             ("RUNFILES_DIR", &places.runfiles),
             ("TEST_SRCDIR", &places.runfiles),
             ("TEST_TMPDIR", &places.tmp),
-            ("TEST_UNDECLARED_OUTPUTS_DIR", &places.outputs),
-            ("TEST_PREMATURE_EXIT_FILE", &places.premature_exit),
-            ("XML_OUTPUT_FILE", &places.xml),
         ]);
         command.envs([
             ("BAZEL_TEST", "1"),

@@ -38,7 +38,7 @@ pub struct Setup {
     pub run_under: Option<String>,
     /// Whether output also goes to standard output as it comes.
     pub stream: bool,
-    /// Whether Bazel has laid out the test's files and set its variables.
+    /// Whether Bazel has laid out the test's files, and set the variables about them.
     pub under_bazel: bool,
 }
 
@@ -85,6 +85,7 @@ pub enum Role {
     /// What it leaves running lives until the worker's next job has ended.
     SetUp,
     TearDown,
+    Check,
 }
 
 impl Setup {

@@ -62,10 +62,13 @@ attributes! {
     Args "args" Texts,
     Axes "axes" Texts,
     Backend "backend" Text,
+    BuiltFor "built_for" Texts,
     Cache "cache" Bool,
+    Checks "checks" Json,
     Cmd "cmd" Text,
     CmdBash "cmd_bash" Text,
     Command "command" Texts,
+    Compare "compare" Json,
     Compile "compile" Texts,
     Data "data" Labels,
     Deprecation "deprecation" Text,
@@ -81,6 +84,7 @@ attributes! {
     Fixtures "fixtures" Labels,
     Flaky "flaky" Bool,
     Generator "generating rule" Label,
+    Helper "helper" Bool,
     Imports "imports" Texts,
     KnownFailing "known_failing" Json,
     LegacyCreateInit "legacy_create_init" Bool,
@@ -92,6 +96,7 @@ attributes! {
     Outs "outs" Outputs,
     Params "params" Json,
     PythonVersion "python_version" Text,
+    Reference "reference" Label,
     Requires "requires" Json,
     Runner "runner" Text,
     ShardCount "shard_count" Int,
@@ -105,6 +110,7 @@ attributes! {
     Timeout "timeout" TextOrInt,
     Tools "tools" Labels,
     Visibility "visibility" Texts,
+    Wrapper "wrapper" Texts,
 }
 
 use Attr::*;
@@ -115,8 +121,20 @@ const PROGRAM: &[Attr] = &[Args, Env];
 const TEST: &[Attr] = &[Size, Timeout, Flaky, ShardCount, Local, EnvInherit];
 const PYTHON: &[Attr] = &[Imports, SrcsVersion];
 const PYTHON_PROGRAM: &[Attr] = &[Main, PythonVersion, LegacyCreateInit];
-const BEYOND_BAZEL: &[Attr] = &[Backend, Params, DeviceOverrides, KnownFailing, Excluded, Compile];
-const NEEDS: &[Attr] = &[Devices, DeviceMemory, Requires, Fixtures];
+const BEYOND_BAZEL: &[Attr] = &[
+    Backend,
+    Params,
+    DeviceOverrides,
+    KnownFailing,
+    Excluded,
+    Compile,
+    Wrapper,
+    Checks,
+    Compare,
+    Reference,
+    Helper,
+];
+const NEEDS: &[Attr] = &[Devices, DeviceMemory, Requires, BuiltFor, Fixtures];
 const GENRULE: &[Attr] = &[Srcs, Outs, Cmd, CmdBash, Tools, Executable, Message, Local, OutputToBindir];
 
 impl Attr {

@@ -32,7 +32,10 @@ impl Graph {
             }
         }
         let admitted = |target: &Target| {
-            !target.kind.is_test() || filter.admits(target.tags(), target.size(), || target.backend())
+            // A helper is there only as the reference of other tests.
+            !target.kind.is_test()
+                || (!target.is(Attr::Helper)
+                    && filter.admits(target.tags(), target.size(), || target.backend()))
         };
         let mut ids: Vec<TargetId> =
             self.ids().filter(|id| chosen[id.index()] && admitted(&self[*id])).collect();

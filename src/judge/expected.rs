@@ -1,12 +1,9 @@
 //! Holds an attempt against the test's known failures. This is the one place that does.
 
-use std::fs::File;
-use std::io::{BufRead, BufReader, Read};
-use std::path::Path;
-
-use regex::bytes::Regex;
+use regex::Regex;
 
 use super::log::last_line;
+use super::search::first_match;
 use crate::device::Device;
 use crate::event::{Attempt, Ending, Lapse};
 use crate::plan::{Program, ProgramKind};
@@ -51,9 +48,8 @@ pub fn expect(attempt: &mut Attempt, entries: &[KnownFailure], devices: &[&Devic
     } else if attempt.status.is_failure() {
         let ends_so =
             |entry: &KnownFailure| attempt.failure.is_some_and(|failure| entry.outcome.contains(&failure));
-        let says_so = |entry: &KnownFailure| {
-            entry.message.as_ref().is_none_or(|message| has_line(attempt.log.as_deref(), message))
-        };
+        let says_so =
+            |entry: &KnownFailure| entry.message.as_ref().is_none_or(|message| says(attempt, message));
         if let Some(entry) = entries.find(|entry| ends_so(entry) && says_so(entry)) {
             (attempt.status, attempt.reason) = (Status::Xfailed, format!("known to fail{}", because(entry)));
             return;
@@ -68,15 +64,7 @@ pub fn expect(attempt: &mut Attempt, entries: &[KnownFailure], devices: &[&Devic
     }
 }
 
-fn has_line(log: Option<&Path>, pattern: &str) -> bool {
-    const LONGEST_LINE: u64 = 1 << 20;
-    let (Some(Ok(file)), Ok(pattern)) = (log.map(File::open), Regex::new(pattern)) else { return false };
-    let (mut reader, mut line) = (BufReader::new(file), Vec::new());
-    while reader.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut line).is_ok_and(|length| length > 0) {
-        if pattern.is_match(line.trim_ascii_end()) {
-            return true;
-        }
-        line.clear();
-    }
-    false
+fn says(attempt: &Attempt, pattern: &str) -> bool {
+    Regex::new(pattern).is_ok_and(|pattern| attempt.checks_failed && pattern.is_match(&attempt.reason))
+        || first_match(attempt.log.as_deref(), pattern).is_ok_and(|found| found.is_some())
 }

@@ -2,10 +2,13 @@
 //!
 //! This is the one definition of passing: every runner and every emitted format comes through it.
 
+mod compare;
+mod examine;
 mod expected;
 mod junit;
 mod log;
 mod python;
+mod search;
 mod verdict;
 
 use std::path::{Path, PathBuf};
@@ -17,6 +20,7 @@ use crate::plan::{Program, ProgramKind};
 use crate::process::Exit;
 use crate::spec::Status;
 
+pub use examine::{Dossier, EXAMINE_COMMAND, Reference};
 pub use expected::{expect, failure_of};
 pub use log::{last_line, ran_out_of_memory, tail};
 pub use python::only_defines_tests;

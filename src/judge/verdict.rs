@@ -12,11 +12,14 @@ pub fn verdict(record: &Record, promises: &Promises, machine: &Machine) -> Verdi
     let mut machine = machine.clone();
     machine.devices.retain(|device| record.retired.iter().all(|retired| retired.device != device.name));
     let mut problems = missing_devices(promises, &machine);
-    // A test that `--fail-fast` cancelled, or whose genrule or compile step failed, says nothing about the machine.
+    // A test that `--fail-fast` cancelled, or whose genrule, compile step or reference failed, says nothing about the machine.
     let cut_short = any(|outcome| {
         let did_not_compile =
             outcome.status.is_failure() && outcome.attempts.iter().all(|a| a.stage == Stage::Compile);
-        outcome.status == Status::Cancelled || outcome.fault == Some(Fault::Genrule) || did_not_compile
+        outcome.status == Status::Cancelled
+            || outcome.fault == Some(Fault::Genrule)
+            || did_not_compile
+            || (outcome.helper && outcome.status.is_trouble())
     });
     if problems.is_empty() && !cut_short {
         problems = untested(record, promises);
@@ -34,7 +37,7 @@ pub fn verdict(record: &Record, promises: &Promises, machine: &Machine) -> Verdi
     }) || any(|outcome| outcome.fault == Some(Fault::Genrule))
     {
         Code::Definitions
-    } else if any(|outcome| !outcome.status.is_green()) {
+    } else if any(|outcome| !outcome.helper && !outcome.status.is_green()) {
         Code::TestsFailed
     } else if !record.tests().any(|test| test.status != Status::Skipped) {
         let why = if record.tests().next().is_none() { "none was selected" } else { "all were skipped" };

@@ -4,7 +4,7 @@ use anyhow::{Result, bail};
 
 use super::Layout;
 
-struct Glob<'a>(Vec<&'a str>);
+pub struct Glob<'a>(Vec<&'a str>);
 
 /// The sorted paths, relative to `package`, that match any of `include` and none of `exclude`.
 pub fn glob(
@@ -39,7 +39,11 @@ pub fn glob(
 }
 
 impl<'a> Glob<'a> {
-    fn parse(pattern: &'a str) -> Result<Glob<'a>> {
+    pub fn is_match(&self, path: &str) -> bool {
+        matches(&self.0, &path.split('/').collect::<Vec<_>>(), false)
+    }
+
+    pub fn parse(pattern: &'a str) -> Result<Glob<'a>> {
         let mut parts: Vec<&str> = pattern.split('/').collect();
         let flaw = if parts.iter().any(|part| matches!(*part, "" | "." | "..")) {
             "it must be relative to the package, with no empty, \".\" or \"..\" part"

@@ -29,6 +29,7 @@ use crate::spec::{Filter, Settings};
 use modules::Modules;
 use package::{Duplicate, PackageBuilder};
 
+pub use glob::Glob;
 pub use layout::{Layout, OUTPUT_FOLDER, OUTPUT_MARKER};
 
 /// Starlark's parser and compiler recurse once for each level of nesting.

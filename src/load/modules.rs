@@ -27,8 +27,15 @@ macro_rules! built_in {
     };
 }
 
-const RULES: [(&str, &str); 6] =
-    built_in!("defs.bzl", "e2e_test_suite.bzl", "entries.bzl", "fixture.bzl", "params.bzl", "sources.bzl");
+const RULES: [(&str, &str); 7] = built_in!(
+    "checks.bzl",
+    "defs.bzl",
+    "e2e_test_suite.bzl",
+    "entries.bzl",
+    "fixture.bzl",
+    "params.bzl",
+    "sources.bzl"
+);
 
 /// Emitted BUILD files load their rules from these repositories, as Bazel 8 wants.
 const BAZEL_RULES: [(&str, [&str; 3]); 2] = [
@@ -219,7 +226,7 @@ fn run(module: &Module, ast: AstModule, loads: &Loads, globals: &Globals, contex
 /// The cause, then the place with its line of source, then each call that led there.
 fn plain(error: starlark::Error) -> anyhow::Error {
     let mut text = format!("{:#}", error.without_diagnostic());
-    if let Some(name) = ["e2e_test_suite", "fixture"]
+    if let Some(name) = ["e2e_test_suite", "fixture", "check", "mode"]
         .iter()
         .find(|name| text.starts_with(&format!("Variable `{name}` not found")))
     {

@@ -16,7 +16,7 @@ use crate::{probe, suggest};
 pub struct NeedsReader(FxHashMap<Statement, Option<Arc<Needs>>>);
 
 /// The addresses of those values, and `devices`.
-type Statement = ([usize; 4], Option<u32>);
+type Statement = ([usize; 5], Option<u32>);
 
 impl NeedsReader {
     pub fn read(&mut self, test: &Target, settings: &Settings) -> Result<Option<Arc<Needs>>> {
@@ -25,7 +25,16 @@ impl NeedsReader {
         }
         let address = |attr| test.text(attr).map_or(0, |text| text.as_ptr() as usize);
         let [backend, memory, requires] = [Attr::Backend, Attr::DeviceMemory, Attr::Requires].map(address);
-        let key = ([test.tags().as_ptr() as usize, backend, memory, requires], test.int(Attr::Devices));
+        let key = (
+            [
+                test.tags().as_ptr() as usize,
+                test.texts(Attr::BuiltFor).as_ptr() as usize,
+                backend,
+                memory,
+                requires,
+            ],
+            test.int(Attr::Devices),
+        );
         if let Some(needs) = self.0.get(&key) {
             return Ok(needs.clone());
         }
@@ -48,6 +57,13 @@ fn needs_of(test: &Target, settings: &Settings) -> Result<Option<Needs>> {
         count => needs.count = needs.count.max(count.unwrap_or(0) as usize),
     }
     needs.memory = test.text(Attr::DeviceMemory).map(str::parse).transpose().context("device_memory")?;
+    if test.get(Attr::BuiltFor).is_some() {
+        let archs: Vec<String> = test.texts(Attr::BuiltFor).iter().map(|arch| arch.to_string()).collect();
+        anyhow::ensure!(!archs.is_empty(), "\"built_for\" is an empty list, which no device can match");
+        let built_in = needs.drivers.iter().all(|driver| driver.is_gpu() || driver.is_cpu());
+        archs.iter().filter(|_| built_in).try_for_each(|arch| Fact::Arch.check(arch)).context("built_for")?;
+        needs.facts.require(Fact::Arch, archs);
+    }
     let tags = || test.tags().iter().map(|tag| &**tag);
     let names = settings.drivers.names();
     if let Some(requires) = test.text(Attr::Requires) {

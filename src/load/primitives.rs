@@ -78,6 +78,15 @@ pub fn globals(builder: &mut GlobalsBuilder) {
         }
     }
 
+    fn check_regexes(patterns: UnpackListOrTuple<&str>) -> anyhow::Result<NoneType> {
+        patterns.items.iter().try_for_each(|pattern| regex::bytes::Regex::new(pattern).map(drop))?;
+        Ok(NoneType)
+    }
+
+    fn check_glob(pattern: &str) -> anyhow::Result<NoneType> {
+        super::Glob::parse(pattern).map(|_| NoneType)
+    }
+
     /// A label's canonical text, as it is written in the package that is being evaluated.
     fn label<'v>(label: Value<'v>, eval: &mut Evaluator<'v, '_, '_>) -> anyhow::Result<String> {
         let (context, text) = (Context::of(eval), label_text(label).context("a label is a string")?);

@@ -46,6 +46,13 @@ pub fn compile(expander: &Expander) -> Result<Option<Invocation>> {
     Ok(Some(compile))
 }
 
+pub fn wrapper(expander: &Expander) -> Result<Option<Invocation>> {
+    let words = expander.target.texts(Attr::Wrapper);
+    (!words.is_empty())
+        .then(|| invocation(expander, words.iter().map(|word| &**word)).context("in the wrapper"))
+        .transpose()
+}
+
 pub fn check_deviceless(words: &[Text]) -> Result<()> {
     if words.iter().any(|word| word.uses(DEVICE)) {
         bail!("\"compile\" cannot use $(DEVICE): it runs before the test has one. It can use $(ARCH)");

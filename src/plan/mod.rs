@@ -14,7 +14,7 @@ mod steps;
 mod stored;
 mod text;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -22,7 +22,7 @@ use serde::{Deserialize, Serialize};
 use crate::device::{Facts, Needs};
 use crate::graph::Texts;
 use crate::label::Label;
-use crate::spec::{DeviceOverride, Drivers, Expectations, Lane, Promises, Size};
+use crate::spec::{DeviceOverride, Drivers, Examination, Expectations, Lane, Promises, Size, ToleranceEntry};
 
 pub use expand::{BIN_DIR, uses_own_variables};
 pub use lower::{lower, lower_program};
@@ -76,6 +76,9 @@ pub struct Action {
     pub inputs: Vec<SetId>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub after: Vec<ActionId>,
+    /// Whether it is a test that was not selected, and is here as the reference of others.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub helper: bool,
     pub work: Work,
 }
 
@@ -139,6 +142,11 @@ pub struct Test {
     pub expect: Option<Arc<Expectations>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub compile: Option<Box<Invocation>>,
+    /// Goes before the test's command.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub wrapper: Option<Box<Invocation>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub judging: Option<Box<Judging>>,
     /// All that it uses, also through others, each after those that it uses itself.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub fixtures: Vec<ActionId>,
@@ -171,6 +179,23 @@ pub enum ProgramKind {
     Command,
 }
 
+/// What must also hold once the test has passed, each where its device has certain facts.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Judging {
+    pub examinations: Vec<(Facts, Examination)>,
+    pub commands: Vec<(Facts, Invocation)>,
+    pub comparison: Option<Comparison>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Comparison {
+    /// An earlier test, which this one waits for.
+    pub reference: ActionId,
+    pub tolerances: Vec<ToleranceEntry>,
+}
+
 impl Action {
     pub fn test(&self) -> Option<&Test> {
         match &self.work {
@@ -181,6 +206,11 @@ impl Action {
 
     pub fn fixture(&self) -> Option<&Fixture> {
         if let Work::Fixture(fixture) = &self.work { Some(fixture) } else { None }
+    }
+
+    /// Whether another runner starts it. The others run only on behalf of a test.
+    pub fn is_step(&self) -> bool {
+        !self.helper && self.fixture().is_none()
     }
 
     pub fn genrule(&self) -> Option<&Genrule> {
@@ -198,20 +228,36 @@ impl Action {
         action: impl Fn(ActionId) -> ActionId,
     ) -> Action {
         let mut copy = Action { inputs: self.inputs.iter().copied().map(set).collect(), ..self.clone() };
-        let fixtures = match &mut copy.work {
-            Work::Genrule(_) => &mut [][..],
-            Work::Fixture(fixture) => &mut fixture.setup.fixtures,
-            Work::Test(test) => &mut test.fixtures,
+        let step = match &mut copy.work {
+            Work::Genrule(_) => None,
+            Work::Fixture(fixture) => Some(&mut fixture.setup),
+            Work::Test(test) => Some(&mut **test),
         };
-        fixtures.iter_mut().chain(&mut copy.after).for_each(|id| *id = action(*id));
+        let used = step.into_iter().flat_map(|step| {
+            let comparison = step.judging.as_mut().and_then(|judging| judging.comparison.as_mut());
+            step.fixtures.iter_mut().chain(comparison.map(|comparison| &mut comparison.reference))
+        });
+        used.chain(&mut copy.after).for_each(|id| *id = action(*id));
         copy
     }
 
-    /// Its `fixtures` and then itself, as the actions of a plan in which nothing is waited for.
-    pub fn alone(&self, fixtures: impl IntoIterator<Item = Action>) -> Vec<Action> {
-        let place = |id| self.fixtures().iter().position(|own| *own == id).unwrap_or_default();
-        let free = |action: Action| Action { after: Vec::new(), ..action }.renumbered(|set| set, place);
-        fixtures.into_iter().chain([self.clone()]).map(free).collect()
+    /// Its fixtures, its reference and that one's, and last itself, as the actions of a plan in
+    /// which no genrule is waited for.
+    pub fn alone(
+        &self,
+        mut fetch: impl FnMut(ActionId) -> anyhow::Result<Action>,
+    ) -> anyhow::Result<Vec<Action>> {
+        let mut ids: BTreeSet<ActionId> = self.fixtures().iter().copied().collect();
+        if let Some(reference) = self.test().and_then(Test::reference) {
+            ids.extend(fetch(reference)?.fixtures().iter().chain([&reference]));
+        }
+        let place = |id| ids.range(..id).count();
+        let free = |action: Action, helper| {
+            Action { after: Vec::new(), helper, ..action }.renumbered(|set| set, place)
+        };
+        let used =
+            ids.iter().map(|id| fetch(*id).map(|action| free(action.clone(), action.test().is_some())));
+        used.chain([Ok(free(self.clone(), self.helper))]).collect()
     }
 }
 
@@ -219,7 +265,18 @@ impl Test {
     /// Every condition on the facts of its device, other than its needs.
     pub fn conditions(&self) -> impl Iterator<Item = &Facts> {
         let expected = self.expect.iter().flat_map(|expect| expect.conditions());
-        self.overrides.iter().map(|entry| &entry.when).chain(expected)
+        let judged = self.judging.iter().flat_map(|judging| {
+            let tolerances = judging.comparison.iter().flat_map(|comparison| &comparison.tolerances);
+            let examinations = judging.examinations.iter().map(|(when, _)| when);
+            examinations
+                .chain(judging.commands.iter().map(|(when, _)| when))
+                .chain(tolerances.map(|entry| &entry.when))
+        });
+        self.overrides.iter().map(|entry| &entry.when).chain(expected).chain(judged)
+    }
+
+    pub fn reference(&self) -> Option<ActionId> {
+        Some(self.judging.as_ref()?.comparison.as_ref()?.reference)
     }
 
     pub fn is_always_excluded(&self) -> bool {
@@ -242,7 +299,27 @@ impl Input {
 }
 
 impl Plan {
+    /// The tests that were selected.
     pub fn tests(&self) -> impl Iterator<Item = (ActionId, &Test)> {
-        self.actions.iter().enumerate().filter_map(|(id, action)| Some((id, action.test()?)))
+        let selected = self.actions.iter().enumerate().filter(|(_, action)| !action.helper);
+        selected.filter_map(|(id, action)| Some((id, action.test()?)))
+    }
+
+    /// For when their outputs have been made. The file sets that only they read are left empty.
+    pub fn forget_genrules(&mut self) {
+        let kept: Vec<ActionId> =
+            (0..self.actions.len()).filter(|id| self.actions[*id].genrule().is_none()).collect();
+        let place = |id| kept.partition_point(|before| *before < id);
+        let without = |id: &ActionId| {
+            Action { after: Vec::new(), ..self.actions[*id].clone() }.renumbered(|set| set, place)
+        };
+        self.actions = kept.iter().map(without).collect();
+        self.suites.values_mut().flatten().for_each(|id| *id = place(*id));
+        let read: BTreeSet<SetId> = self.actions.iter().flat_map(|action| action.inputs.clone()).collect();
+        self.file_sets
+            .iter_mut()
+            .enumerate()
+            .filter(|(id, _)| !read.contains(id))
+            .for_each(|(_, set)| set.clear());
     }
 }

@@ -11,10 +11,23 @@ pub enum Ruling {
 }
 
 impl Plan {
-    /// The needs of the test's fixtures, and then its own.
+    fn reference_of(&self, test: &Test) -> Option<&Test> {
+        self.actions[test.reference()?].test()
+    }
+
+    /// The needs of the test's reference and fixtures, and then its own.
     fn all_needs<'a>(&'a self, test: &'a Test) -> impl Iterator<Item = &'a Needs> {
-        let set_ups = test.fixtures.iter().filter_map(|id| Some(&self.actions[*id].fixture()?.setup));
-        set_ups.chain([test]).filter_map(|step| step.needs.as_deref()).filter(|needs| needs.count > 0)
+        let reference = self.reference_of(test);
+        let set_ups = reference
+            .into_iter()
+            .chain([test])
+            .flat_map(|test| &test.fixtures)
+            .filter_map(|id| Some(&self.actions[*id].fixture()?.setup));
+        set_ups
+            .chain(reference)
+            .chain([test])
+            .filter_map(|step| step.needs.as_deref())
+            .filter(|needs| needs.count > 0)
     }
 
     /// The drivers that must be asked before this test can be placed.
@@ -28,6 +41,9 @@ impl Plan {
                 drivers.extend([Driver::CUDA, Driver::HIP]);
             }
         }
+        drivers.extend(
+            self.reference_of(test).into_iter().flat_map(|reference| self.drivers_to_probe(reference)),
+        );
         drivers
     }
 
@@ -35,6 +51,13 @@ impl Plan {
         let exclusions = test.expect.iter().filter(|_| !run_excluded).flat_map(|expect| &expect.excluded);
         if let Some(exclusion) = exclusions.clone().find(|exclusion| exclusion.is_unconditional()) {
             return Ruling::Excluded(exclusion.wording());
+        }
+        match self.reference_of(test).map(|reference| self.ruling(reference, machine, run_excluded)) {
+            None | Some(Ruling::Decided(Decision::Run(_))) => {}
+            Some(Ruling::Excluded(why) | Ruling::Decided(Decision::Skip(why))) => {
+                return Ruling::Decided(Decision::Skip(format!("its reference is skipped: {why}")));
+            }
+            Some(broken) => return broken,
         }
         let mut candidates = Vec::new();
         for needs in self.all_needs(test) {
@@ -88,13 +111,19 @@ impl Plan {
     pub fn needs_tag(&self, test: &Test) -> Option<String> {
         let needs: Vec<&Needs> = self.all_needs(test).collect();
         let exclusions = test.expect.iter().flat_map(|expect| &expect.excluded);
+        let exclusions = exclusions.chain(
+            self.reference_of(test)
+                .into_iter()
+                .flat_map(|own| &own.expect)
+                .flat_map(|expect| &expect.excluded),
+        );
         let conditions: Vec<_> = exclusions.map(|exclusion| (&exclusion.when, &exclusion.unless)).collect();
         let is_tagged =
             |driver: &Driver| driver.tags().iter().any(|tag| test.tags.iter().any(|own| **own == **tag));
         let is_simple = |needs: &&Needs| {
             needs.drivers.iter().any(|d| **needs == Needs::devices(d.clone(), 1) && is_tagged(d))
         };
-        if needs.is_empty() || (conditions.is_empty() && needs.iter().all(is_simple)) {
+        if test.is_always_excluded() || (conditions.is_empty() && needs.iter().all(is_simple)) {
             return None;
         }
         let hash = blake3::hash(&serde_json::to_vec(&(needs, conditions)).ok()?);

@@ -50,7 +50,7 @@ pub struct Step {
 #[derive(Serialize, Deserialize)]
 pub struct BazelTest {
     pub version: u32,
-    /// Its fixtures, and then the test.
+    /// The test is the last.
     pub actions: Vec<Action>,
     #[serde(default, skip_serializing_if = "no_drivers")]
     pub drivers: Drivers,
@@ -106,10 +106,9 @@ impl StepsFile {
         }
     }
 
-    /// A plan of that action, after its fixtures. It waits for nothing.
+    /// A plan of that action, after its fixtures and its reference.
     pub fn plan_of(&mut self, action: &Action) -> Result<Plan> {
-        let fixtures = action.fixtures().iter().map(|at| Ok(self.step(*at)?.action));
-        let actions = action.alone(fixtures.collect::<Result<Vec<_>>>()?);
+        let actions = action.alone(|at| Ok(self.step(at)?.action))?;
         let mut sets = Vec::new();
         let mut number = |at| {
             sets.iter().position(|known| *known == at).unwrap_or_else(|| {

@@ -67,6 +67,13 @@ impl Plan {
                 Work::Test(test) => {
                     ensure!(!test.program.path.is_empty() || !test.args.is_empty(), "{label} has no program");
                     Conduct::of(&test.tags)?;
+                    let is_reference = |at: ActionId| {
+                        at < id && self.actions[at].test().is_some_and(|own| own.reference().is_none())
+                    };
+                    ensure!(
+                        test.reference().is_none_or(is_reference),
+                        "the reference of {label} is no earlier test"
+                    );
                     ensure!(test.shards != Some(0), "{label} has no shards");
                 }
             }

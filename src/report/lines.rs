@@ -24,6 +24,7 @@ pub fn outcome_line(outcome: &Outcome) -> String {
     let word = match outcome.status {
         _ if outcome.cached => "CACHED",
         Status::Passed if outcome.genrule => "BUILT",
+        Status::Passed if outcome.helper => "REFERENCE",
         Status::Passed => "PASS",
         Status::Flaky => "FLAKY",
         Status::Xpassed => "XPASS",

@@ -19,12 +19,13 @@ pub struct Results {
     pub devices: Vec<Device>,
     retired: Vec<Retirement>,
     pub tests: Vec<Outcome>,
-    genrules: Vec<Outcome>,
+    /// Genrules, and references that were not selected.
+    helpers: Vec<Outcome>,
 }
 
 impl Results {
     pub fn new(record: Record, verdict: &Verdict, devices: &[Device]) -> Results {
-        let (genrules, tests) = record.outcomes.into_iter().partition(|outcome| outcome.genrule);
+        let (tests, helpers) = record.outcomes.into_iter().partition(Outcome::is_test);
         let (exit_code, problems) = (verdict.code as u8, verdict.problems.clone());
         Results {
             version: VERSION,
@@ -33,7 +34,7 @@ impl Results {
             devices: devices.to_vec(),
             retired: record.retired,
             tests,
-            genrules,
+            helpers,
         }
     }
 

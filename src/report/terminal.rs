@@ -117,7 +117,7 @@ impl Terminal {
     }
 
     fn finished(&mut self, outcome: &Outcome) {
-        if !outcome.genrule {
+        if outcome.is_test() {
             *self.counts.entry(outcome.status).or_default() += 1;
             if let Some(progress) = &self.progress {
                 progress.finished_one(counts(|status| self.counts.get(&status).copied().unwrap_or(0)));

@@ -6,11 +6,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Options;
-use super::tally::{Tally, Task};
-use crate::device::{Device, Driver, Needs, Pinning};
+use super::tally::{Checking, Tally, Task};
+use crate::device::{Device, Needs, Pinning};
 use crate::exec::{ActionErrand, Errand, Job, Role};
 use crate::plan::{
-    ARCH, Action, COMPILED, DEVICE, Invocation, Test, Text, Variables, Work, fixture_variable,
+    ARCH, Action, COMPILED, DEVICE, Invocation, OUTPUTS, ProgramKind, Test, Text, Variables, Work,
+    fixture_variable,
 };
 use crate::probe::Prober;
 use crate::spec::{Size, Stage};
@@ -40,6 +41,10 @@ impl Jobs<'_> {
             part("shard", task.shard, tally.shards > 1),
             part("attempt", task.attempts, task.attempts > 0),
             if task.stage == Stage::Compile { "~compile" } else { "" }.to_owned(),
+            task.checking
+                .as_ref()
+                .map(|checking| format!("~check{}", checking.steps.len()))
+                .unwrap_or_default(),
         ];
         let mut errand = ActionErrand::new(action.clone(), Role::Test);
         (errand.shard, errand.run) =
@@ -47,7 +52,20 @@ impl Jobs<'_> {
         if let Work::Test(test) = &mut errand.action.work {
             self.adapt(test, &placement.deciding);
             // The worker has no use for these, which can be long.
-            test.expect = None;
+            (test.expect, test.judging) = (None, None);
+            if let Some(Checking { attempt, steps }) = task.checking.as_deref()
+                && let Some(Invocation { program, args }) = steps.last().cloned()
+            {
+                let outputs = attempt.outputs.as_ref().map(|outputs| outputs.to_string_lossy().into_owned());
+                errand.variables.extend(outputs.map(|outputs| (OUTPUTS.to_owned(), outputs)));
+                let log =
+                    attempt.log.as_deref().unwrap_or(Path::new("/dev/null")).to_string_lossy().into_owned();
+                let given = [Text::Plain(log), Text::Gap { variable: OUTPUTS.to_owned() }];
+                test.args =
+                    given.into_iter().filter(|_| program.kind != ProgramKind::Command).chain(args).collect();
+                (errand.role, test.program, test.needs) =
+                    (Role::Check, program, Some(Arc::new(Needs::no_device())));
+            }
             if let Some(compile) = test.compile.take() {
                 let compiled = self.compiled_folder(action, task).join("compiled");
                 errand.variables.insert(COMPILED.into(), compiled.to_string_lossy().into_owned());
@@ -55,7 +73,7 @@ impl Jobs<'_> {
                     let Invocation { program, args } = *compile;
                     errand.role = Role::Compile { makes: args.iter().any(|arg| arg.uses(COMPILED)) };
                     (test.program, test.args) = (program, args.into());
-                    test.needs = Some(Arc::new(Needs::devices(Driver::new("cpu"), 0)));
+                    test.needs = Some(Arc::new(Needs::no_device()));
                 }
             }
         }

@@ -18,6 +18,7 @@ use std::path::PathBuf;
 
 use regex::Regex;
 
+use crate::event::Outcome;
 use crate::exec::Setup;
 use crate::label::Label;
 
@@ -40,6 +41,8 @@ pub struct Options {
     pub runs: Vec<PerTest>,
     pub attempts: Vec<PerTest>,
     pub logs: PathBuf,
+    /// The outcome of the one test's reference, if another step has run that.
+    pub reference: Option<Outcome>,
     /// A folder through which the steps of one run tell each other of sick devices.
     pub retired: Option<PathBuf>,
 }

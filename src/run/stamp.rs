@@ -11,7 +11,7 @@ use blake3::Hasher;
 
 use crate::device::Device;
 use crate::exec::{self, Setup};
-use crate::plan::{Genrule, Input, Plan, ProgramKind, Text};
+use crate::plan::{Action, Genrule, Input, Plan, ProgramKind, Text};
 
 /// The inherited variables that decide which programs and libraries a test gets.
 const SEARCH_PATHS: [&str; 4] = ["PATH", "LD_LIBRARY_PATH", "LD_PRELOAD", "PYTHONPATH"];
@@ -19,7 +19,8 @@ const SEARCH_PATHS: [&str; 4] = ["PATH", "LD_LIBRARY_PATH", "LD_PRELOAD", "PYTHO
 /// `plan` holds one action and its fixtures. The action could run on `devices`.
 pub fn of_inputs(plan: &Plan, setup: &Setup, devices: &[&Device]) -> Result<String> {
     let mut hasher = Hasher::new();
-    let declared = plan.tests().flat_map(|(_, test)| test.env_inherit.iter().map(|name| &**name));
+    let tests = || plan.actions.iter().filter_map(Action::test);
+    let declared = tests().flat_map(|test| test.env_inherit.iter().map(|name| &**name));
     let variables: Vec<_> = declared.chain(SEARCH_PATHS).map(std::env::var_os).collect();
     let definition = (&plan.actions, &plan.file_sets, &plan.setting.workspace, &plan.setting.drivers);
     serde_json::to_writer(&mut hasher, &(env!("CARGO_PKG_VERSION"), definition, devices, variables))?;
@@ -30,8 +31,9 @@ pub fn of_inputs(plan: &Plan, setup: &Setup, devices: &[&Device]) -> Result<Stri
             Input::Launcher { .. } => {}
         }
     }
-    for (_, test) in plan.tests() {
-        let compile = test.compile.iter().map(|compile| (&compile.program, compile.args.first()));
+    for test in tests() {
+        let compile =
+            test.compile.iter().chain(&test.wrapper).map(|compile| (&compile.program, compile.args.first()));
         for (program, first) in compile.chain([(&test.program, test.args.first())]) {
             if let (ProgramKind::Command, Some(Text::Plain(name))) = (program.kind, first) {
                 which::which(name).iter().for_each(|tool| add_file(&mut hasher, tool));

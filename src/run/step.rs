@@ -48,32 +48,78 @@ impl StepRun {
     /// Runs the step at an offset, unless what it waits for has failed or its last success stands.
     pub fn step(&mut self, at: usize, prober: &Prober, report: &mut dyn FnMut(&Event)) -> Result<Record> {
         let step = self.steps.step(at)?;
+        let (_turn, early) = self.take_turn(&step.action)?;
+        // A test that is compared with this one has had it run already.
+        if fs::remove_file(early).is_ok() {
+            return alone(report, self.outcome_of(&step.action));
+        }
+        self.record(&step, true, prober, report)
+    }
+
+    /// A lock on an action, and the path of a file that says that it ran ahead of its own step.
+    fn take_turn(&self, action: &Action) -> Result<(File, PathBuf)> {
+        let path = self.record_of(action);
+        fs::create_dir_all(path.with_file_name(""))?;
+        let turn = File::create(path.with_extension("turn"))?;
+        turn.lock()?;
+        Ok((turn, path.with_extension("early")))
+    }
+
+    /// A reference is run by whichever step first needs it. A cached pass has left no outputs.
+    fn reference(&mut self, at: usize, prober: &Prober, report: &mut dyn FnMut(&Event)) -> Result<Outcome> {
+        let step = self.steps.step(at)?;
+        let (_turn, early) = self.take_turn(&step.action)?;
+        let known = file::read_json::<Outcome>(&self.record_of(&step.action)).ok();
+        if known.as_ref().is_none_or(|outcome| {
+            outcome.cached || (outcome.status == Status::Skipped && outcome.attempts.is_empty())
+        }) {
+            self.record(&step, false, prober, report)?;
+            known.map_or_else(|| fs::write(early, ""), |_| Ok(()))?;
+        }
+        Ok(self.outcome_of(&step.action))
+    }
+
+    /// `own` says whether this is the action's own step, and not that of a test which needs it.
+    fn record(
+        &mut self,
+        step: &Step,
+        own: bool,
+        prober: &Prober,
+        report: &mut dyn FnMut(&Event),
+    ) -> Result<Record> {
         let path = self.record_of(&step.action);
         // This stands if the process is killed.
         let unfinished = Outcome::unattempted(&step.action, Status::Error, "its step did not finish".into());
         file::replace(&path, &serde_json::to_vec(&unfinished)?)?;
-        let record = self.attempt(&step, prober, report)?;
+        let record = self.attempt(step, own, prober, report)?;
         file::replace(&path, &serde_json::to_vec(record.outcomes.first().unwrap_or(&unfinished))?)?;
         Ok(record)
     }
 
-    fn attempt(&mut self, step: &Step, prober: &Prober, report: &mut dyn FnMut(&Event)) -> Result<Record> {
+    fn attempt(
+        &mut self,
+        step: &Step,
+        own: bool,
+        prober: &Prober,
+        report: &mut dyn FnMut(&Event),
+    ) -> Result<Record> {
         let Step { action, wanted_by } = step;
-        let mut alone = |outcome: Outcome| {
-            report(&Event::Finished(&outcome));
-            Ok(Record { outcomes: vec![outcome], ..Record::default() })
-        };
-        let (plan, options) = (self.steps.plan_of(action)?, self.options());
-        let (root, test) = (plan.actions.len() - 1, plan.tests().next().map(|(_, test)| test));
+
+        let (plan, mut options) = (self.steps.plan_of(action)?, self.options());
+        let (root, test) = (plan.actions.len() - 1, plan.actions.last().and_then(Action::test));
         if let Some(backend) = test.and_then(|test| test.backend.as_deref())
+            && own
             && !self.backends.is_empty()
             && !self.backends.iter().any(|enabled| enabled == backend)
         {
-            return alone(Outcome::unattempted(
-                action,
-                Status::Skipped,
-                format!("RULEGEN_BACKENDS does not name {backend}"),
-            ));
+            return alone(
+                report,
+                Outcome::unattempted(
+                    action,
+                    Status::Skipped,
+                    format!("RULEGEN_BACKENDS does not name {backend}"),
+                ),
+            );
         }
         let wanted_drivers = wanted_by.iter().flat_map(|needs| needs.drivers_to_probe());
         let drivers = test.map_or_else(|| wanted_drivers.collect(), |test| plan.drivers_to_probe(test));
@@ -86,11 +132,14 @@ impl StepRun {
             Some(_) => None,
             None if wanted_by.iter().any(can_run) => Some(Vec::new()),
             None => {
-                return alone(Outcome::unattempted(
-                    action,
-                    Status::Skipped,
-                    "no test that needs it can run here".into(),
-                ));
+                return alone(
+                    report,
+                    Outcome::unattempted(
+                        action,
+                        Status::Skipped,
+                        "no test that needs it can run here".into(),
+                    ),
+                );
             }
         };
         let runnable = devices.is_some();
@@ -98,24 +147,38 @@ impl StepRun {
             let genrule = self.steps.step(*before)?.action;
             let genrule = self.outcome_of(&genrule);
             if !genrule.status.is_pass() {
-                return alone(Outcome::blocked(action, &genrule));
+                return alone(report, Outcome::blocked(action, &genrule));
             }
         }
 
         let conduct = Conduct::of(action.test().map_or(&[], |test| &test.tags))?;
+        // A fixture or a reference may be on other devices.
+        let all: Vec<&Device> = machine.devices.iter().collect();
         // There is no stamp if an input is missing, which the attempt will then report.
         let cacheable = devices.filter(|_| self.steps.header.cache && !conduct.never_cached);
-        let inputs = cacheable.and_then(|devices| stamp::of_inputs(&plan, &options.setup, &devices).ok());
-        let stamp = || stamp::with_outputs(inputs.as_ref()?, action.genrule(), &options.setup).ok();
+        let inputs = cacheable.and_then(|devices| {
+            stamp::of_inputs(&plan, &options.setup, if plan.actions.len() > 1 { &all } else { &devices }).ok()
+        });
+        let setup = options.setup.clone();
+        let stamp = || stamp::with_outputs(inputs.as_ref()?, action.genrule(), &setup).ok();
         let entry = self.cache.join("successes").join(file_name(action));
-        if let Some(stamp) = stamp()
+        if own
+            && let Some(stamp) = stamp()
             && let Ok(last) = file::read_json::<Success>(&entry)
             && last.stamp == stamp
         {
-            return alone(Outcome { cached: true, log: None, attempts: Vec::new(), ..last.outcome });
+            return alone(report, Outcome { cached: true, log: None, attempts: Vec::new(), ..last.outcome });
         }
         if runnable {
             file::remove(&entry)?;
+        }
+
+        if let Some(at) = action.test().and_then(|test| test.reference()).filter(|_| runnable) {
+            let reference = self.reference(at, prober, report)?;
+            if !reference.has_delivered() {
+                return alone(report, Outcome::blocked(action, &reference));
+            }
+            options.reference = Some(reference);
         }
 
         let company = File::open(&self.folder)?;
@@ -164,6 +227,12 @@ impl StepRun {
     fn record_of(&self, action: &Action) -> PathBuf {
         self.folder.join("records").join(file_name(action))
     }
+}
+
+/// The record of a step that starts nothing.
+fn alone(report: &mut dyn FnMut(&Event), outcome: Outcome) -> Result<Record> {
+    report(&Event::Finished(&outcome));
+    Ok(Record { outcomes: vec![outcome], ..Record::default() })
 }
 
 fn file_name(action: &Action) -> String {

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use crate::device::{Device, Driver};
 use crate::event::{Attempt, Fault, Outcome};
-use crate::plan::Action;
+use crate::plan::{Action, Invocation};
 use crate::spec::{Stage, Status};
 
 /// One shard of one run of an action.
@@ -22,9 +22,17 @@ pub struct Task {
     /// What its compile step took, and whether that passed although it is known to fail.
     pub compile_s: f64,
     pub stale_entry: Option<String>,
+    pub checking: Option<Box<Checking>>,
     /// The instances of its fixtures that it has got so far, and the group that it was admitted with.
     pub fixtures: Vec<usize>,
     pub group: Option<usize>,
+}
+
+/// An attempt that has passed, and the checks that it has yet to go through, the next one last.
+#[derive(Clone, Debug)]
+pub struct Checking {
+    pub attempt: Attempt,
+    pub steps: Vec<Invocation>,
 }
 
 pub struct Tally {
@@ -119,6 +127,10 @@ impl Tally {
                 part("run", task.run, self.runs) + &part("shard", task.shard, self.shards) + &reason;
             (self.outcome.status, self.outcome.log, self.decided) = (status, log, true);
         }
+    }
+
+    pub fn mark_helper(&mut self) {
+        self.outcome.helper = true;
     }
 
     pub fn mark_excluded(&mut self) {

@@ -27,7 +27,7 @@ pub struct KnownFailure {
     pub stage: Stage,
     #[serde(deserialize_with = "one_or_more")]
     pub outcome: Vec<Failure>,
-    /// A regex that a line of the log must match.
+    /// A regex to be found in the log, or in what a check objects to.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub message: Option<String>,
 }
@@ -49,6 +49,9 @@ pub enum Stage {
     Compile,
     #[default]
     Test,
+    /// What a check finds counts as the test failing, so only a task is ever at this stage.
+    #[serde(skip)]
+    Check,
 }
 
 /// How something that did start went wrong.

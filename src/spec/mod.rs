@@ -1,5 +1,6 @@
 //! Plain data that a definition or a command line states.
 
+mod check;
 mod conduct;
 mod expectation;
 mod filter;
@@ -10,6 +11,7 @@ mod size;
 mod status;
 pub mod words;
 
+pub use check::{Examination, Tolerance, ToleranceEntry, TraceCheck};
 pub use conduct::Conduct;
 pub use expectation::{Exclusion, Expectations, Failure, KnownFailure, Stage};
 pub use filter::{Filter, Signed, has_tag};

@@ -1,13 +1,14 @@
 //! What WORKSPACE declares.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use anyhow::{Result, anyhow};
 use serde::{Deserialize, Serialize};
 
 use super::Promises;
 use crate::device::{Driver, Pinning};
-use crate::suggest;
+use crate::{label, suggest};
 
 #[derive(Clone, Debug, Default)]
 pub struct Settings {
@@ -68,6 +69,13 @@ impl Drivers {
     /// The drivers that have devices.
     pub fn accelerators(&self) -> impl Iterator<Item = Driver> {
         Driver::GPU.into_iter().chain(self.0.keys().filter(|driver| !driver.is_gpu()).cloned())
+    }
+
+    /// The files of the workspace that the probe and health commands name.
+    pub fn files(&self, root: &Path) -> impl Iterator<Item = &str> {
+        let words = self.0.values().flat_map(|driver| driver.probe.iter().chain(&driver.health));
+        let paths = words.map(|word| word.trim_start_matches("./"));
+        paths.filter(move |path| label::check_package(path).is_ok() && root.join(path).is_file())
     }
 
     pub fn pinning(&self) -> Pinning {

@@ -57,7 +57,13 @@ pub fn bazel(
             .tests()
             .map(|(id, _)| (&emission.plan.actions[id].label, id))
             .collect::<FxHashMap<_, _>>(),
-        kept: targets.iter().copied().collect::<FxHashSet<_>>(),
+        helpers: emission
+            .plan
+            .actions
+            .iter()
+            .filter(|action| action.helper)
+            .map(|action| &action.label)
+            .collect::<FxHashSet<_>>(),
     };
     let rules = targets.par_iter().chain(&suites).filter(|id| graph[**id].kind.is_rule());
     let rules: Vec<(TargetId, Vec<Rule>)> =

@@ -57,7 +57,8 @@ pub struct Translator<'a> {
     pub layout: &'a Layout,
     pub plan: &'a Plan,
     pub tests: FxHashMap<&'a Label, ActionId>,
-    pub kept: FxHashSet<TargetId>,
+    /// The references that were not selected themselves.
+    pub helpers: FxHashSet<&'a Label>,
     /// The result of [`startable`].
     pub startable: FxHashSet<(ProgramKind, &'a str)>,
 }
@@ -80,10 +81,14 @@ impl Translator<'_> {
         let mut attributes = as_written(target);
         let action = self.tests.get(&target.label).map(|id| &self.plan.actions[*id]);
         let test = action.and_then(Action::test);
-        if target.kind == Kind::Fixture {
+        if target.kind == Kind::Fixture || self.helpers.contains(&target.label) {
             return Ok(Vec::new());
         } else if target.kind == Kind::TestSuite {
-            let tests = self.graph.tests_of(id).into_iter().filter(|test| self.kept.contains(test));
+            let tests = self
+                .graph
+                .tests_of(id)
+                .into_iter()
+                .filter(|test| self.tests.contains_key(&self.graph[*test].label));
             // A suite would bring in an excluded test although that is `manual`.
             let tests = tests.filter(|test| {
                 self.graph[*test].expect.as_ref().is_none_or(|e| e.always_excluded().is_none())
@@ -131,10 +136,10 @@ impl Translator<'_> {
             && (target.kind == Kind::PyTest || target.labels(Attr::Srcs).iter().all(is_file))
     }
 
-    /// What a rule names, with what its fixtures name in their place.
+    /// What a rule names, with what its fixtures and its reference name in their place.
     pub fn used_by<'t>(&'t self, target: &'t Target) -> Vec<&'t Label> {
         let named = |(attr, label): (Attr, &'t Label)| match attr {
-            Attr::Fixtures => self.used_by(self.graph.actual(label)),
+            Attr::Fixtures | Attr::Reference => self.used_by(self.graph.actual(label)),
             Attr::Tests => Vec::new(),
             _ => vec![label],
         };
@@ -163,14 +168,7 @@ impl Translator<'_> {
             ProgramKind::Pytest => pytest_files(self.layout, label::parent(&test.program.path)),
             _ => Vec::new(),
         };
-        let commands =
-            drivers.0.values().filter(|_| uses_devices).flat_map(|d| d.probe.iter().chain(&d.health));
-        let words = commands.map(|word| word.trim_start_matches("./"));
-        paths.extend(
-            words
-                .filter(|word| label::check_package(word).is_ok() && self.layout.is_file(word))
-                .map(str::to_owned),
-        );
+        paths.extend(drivers.files(&self.layout.root).filter(|_| uses_devices).map(str::to_owned));
         let implicit_files: Vec<Label> =
             paths.iter().map(|path| self.label_of(path)).collect::<Result<_>>()?;
 
@@ -186,8 +184,9 @@ impl Translator<'_> {
         let own = target.texts(Attr::EnvInherit).iter().map(|name| format!(" + [{}]", syntax::string(name)));
         attributes
             .insert("env_inherit", Expression::Bare(INHERITED_NAME.to_owned() + &own.collect::<String>()));
-        let fixtures = test.fixtures.iter().map(|id| self.plan.actions[*id].clone());
-        let actions = Action { work: Work::Test(Box::new(handed)), ..action.clone() }.alone(fixtures);
+
+        let actions = Action { work: Work::Test(Box::new(handed)), ..action.clone() }
+            .alone(|id| Ok(self.plan.actions[id].clone()))?;
         let actions = actions.into_iter().map(|action| Action { inputs: Vec::new(), ..action }).collect();
         let handed = BazelTest { version: VERSION, actions, drivers };
         let variable = (BazelTest::VARIABLE.to_owned(), ascii_json(&serde_json::to_string(&handed)?));
@@ -230,6 +229,8 @@ fn bazel_can_expand(target: &Target, test: &Test) -> bool {
         && target.get(Attr::Command).is_none()
         && test.compile.is_none()
         && test.fixtures.is_empty()
+        && test.wrapper.is_none()
+        && test.judging.is_none()
         && target.backend().is_none_or(str::is_ascii)
         && target.dict(Attr::Env).iter().all(arrives)
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail};
 
 use super::{Lowering, blame};
-use crate::device::{Driver, Needs};
+use crate::device::Needs;
 use crate::graph::{Attr, Target, TargetId};
 use crate::plan::program::program_at;
 use crate::plan::{ActionId, Fixture, Text, Work, fixture_variable};
@@ -79,7 +79,7 @@ impl<'a> Lowering<'a> {
             }
             (Some(own), _) => own.clone(),
             // It holds no lease, so it must see no device.
-            (None, _) => Needs::devices(Driver::new("cpu"), 0),
+            (None, _) => Needs::no_device(),
         }));
         let teardown =
             fixture.labels(Attr::Teardown).first().map(|label| program_at(self.graph, fixture, label));

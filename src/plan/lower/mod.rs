@@ -1,6 +1,7 @@
 //! Turns selected targets into actions. What targets share is worked out once, and stays shared.
 
 mod fixtures;
+mod judging;
 mod sets;
 mod test;
 
@@ -11,7 +12,7 @@ use anyhow::Result;
 use rustc_hash::FxHashMap;
 
 use super::expand::Expander;
-use super::{Action, ActionId, Genrule, Plan, ProgramKind, SetId, Setting, Text, Work};
+use super::{Action, ActionId, Genrule, Plan, ProgramKind, SetId, Setting, Test, Text, Work};
 use crate::graph::{Attr, Graph, Kind, Target, TargetError, TargetId, Value};
 use crate::label;
 use crate::load::{Selection, Workspace};
@@ -43,11 +44,17 @@ pub fn lower(workspace: &Workspace, selection: &Selection) -> Result<Plan> {
     let graph = &selection.graph;
     let mut lowering = Lowering::new(workspace, graph);
     for test in selection.tests() {
-        lowering.action(test).map_err(|error| workspace.locate(error))?;
+        let id = lowering.action(test).map_err(|error| workspace.locate(error))?;
+        lowering.plan.actions[id].helper = false;
     }
     for suite in selection.rules.iter().filter(|id| graph[**id].kind == Kind::TestSuite) {
         let tests = graph.tests_of(*suite);
-        let tests = sorted(tests.iter().filter_map(|id| lowering.known.actions.get(id).copied()));
+        let tests = sorted(
+            tests
+                .iter()
+                .filter_map(|id| lowering.known.actions.get(id).copied())
+                .filter(|id| !lowering.plan.actions[*id].helper),
+        );
         lowering.plan.suites.insert(graph[*suite].label.clone(), tests);
     }
     Ok(lowering.plan)
@@ -121,9 +128,15 @@ impl<'a> Lowering<'a> {
         Expander { graph: self.graph, target, workspace: self.workspace.settings.workspace_name(), fixtures }
     }
 
-    /// A test also waits for the genrules of its fixtures.
+    /// A test also waits for the genrules of its fixtures and its reference.
     fn with_inputs(&mut self, target: &Target, work: Work) -> Result<Action> {
-        let mut action = Action { label: target.label.clone(), inputs: Vec::new(), after: Vec::new(), work };
+        let mut action = Action {
+            label: target.label.clone(),
+            inputs: Vec::new(),
+            after: Vec::new(),
+            helper: false,
+            work,
+        };
         let mut inputs = Vec::new();
         for attr in [Attr::Srcs, Attr::Deps, Attr::Data, Attr::Tools, Attr::Teardown] {
             inputs.extend_from_slice(self.sets_of(target.labels(attr))?);
@@ -131,7 +144,8 @@ impl<'a> Lowering<'a> {
         if let Some(test) = action.test().filter(|test| test.program.kind == ProgramKind::Pytest) {
             inputs.push(self.pytest_set(label::parent(&test.program.path)));
         }
-        let of_fixtures = action.fixtures().iter().flat_map(|id| &self.plan.actions[*id].after);
+        let used = action.fixtures().iter().copied().chain(action.test().and_then(Test::reference));
+        let of_fixtures = used.flat_map(|id| &self.plan.actions[id].after);
         action.after =
             sorted(inputs.iter().flat_map(|set| &self.known.makers[*set]).chain(of_fixtures).copied());
         action.inputs = sorted(inputs);

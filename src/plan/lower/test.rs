@@ -53,6 +53,8 @@ impl<'a> Lowering<'a> {
             overrides: device_overrides(&expander).context("in an override for a device")?,
             expect: target.expect.clone(),
             compile: commands::compile(&expander)?.map(Box::new),
+            wrapper: commands::wrapper(&expander)?.map(Box::new),
+            judging: self.judging(&expander)?,
             fixtures,
             env_inherit: texts(Attr::EnvInherit),
         })

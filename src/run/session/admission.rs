@@ -18,33 +18,36 @@ pub fn demand_for(needs: Option<&Needs>, candidates: Vec<usize>) -> Demand {
 }
 
 impl Session<'_> {
-    pub(super) fn decide(&mut self, roots: &[ActionId], conducts: Vec<Conduct>) {
+    /// `roots` are in the order of the plan, so a reference that is one comes before its tests.
+    pub(super) fn decide_all(&mut self, roots: &[ActionId]) {
+        roots.iter().for_each(|id| self.decide(*id));
+    }
+
+    fn decide(&mut self, id: ActionId) {
         let Run { plan, machine, options, .. } = *self.run;
-        for (&id, conduct) in roots.iter().zip(conducts) {
-            let action = self.action(id);
-            let unattempted = |status, reason| Outcome::unattempted(action, status, reason);
-            let ruling = action.test().map(|test| plan.ruling(test, machine, options.run_excluded));
-            let outcome = match (self.stopped, ruling.unwrap_or(Ruling::Decided(Decision::Run(Vec::new())))) {
-                (Some(reason), _) => unattempted(Status::Cancelled, reason.to_owned()),
-                (_, Ruling::Excluded(reason)) => {
-                    Outcome { excluded: true, ..unattempted(Status::Skipped, reason) }
-                }
-                (_, Ruling::Decided(Decision::Skip(reason))) => unattempted(Status::Skipped, reason),
-                (_, Ruling::Decided(Decision::Broken(reason))) => {
-                    Outcome { fault: Some(Fault::Machine), ..unattempted(Status::Error, reason) }
-                }
-                (_, Ruling::Decided(Decision::Run(candidates))) => {
-                    let demand = demand_for(action.test().and_then(|test| test.needs.as_deref()), candidates);
-                    let locks = conduct.groups.iter().map(|group| self.resources.group(group)).collect();
-                    self.admit(
-                        id,
-                        Demand { slots: conduct.slots, exclusive: conduct.exclusive, locks, ..demand },
-                    );
-                    continue;
-                }
-            };
-            self.finish(outcome);
-        }
+        let (action, test) = (self.action(id), self.action(id).test());
+        let unattempted = |status, reason| Outcome::unattempted(action, status, reason);
+        let ruling = test.map(|test| plan.ruling(test, machine, options.run_excluded));
+        let outcome = match (self.stopped, ruling.unwrap_or(Ruling::Decided(Decision::Run(Vec::new())))) {
+            (Some(reason), _) => unattempted(Status::Cancelled, reason.to_owned()),
+            (_, Ruling::Excluded(reason)) => {
+                Outcome { excluded: true, ..unattempted(Status::Skipped, reason) }
+            }
+            (_, Ruling::Decided(Decision::Skip(reason))) => unattempted(Status::Skipped, reason),
+            (_, Ruling::Decided(Decision::Broken(reason))) => {
+                Outcome { fault: Some(Fault::Machine), ..unattempted(Status::Error, reason) }
+            }
+            (_, Ruling::Decided(Decision::Run(candidates))) => {
+                let conduct = Conduct::of(test.map_or(&[], |test| &test.tags)).unwrap_or_default();
+                let demand = demand_for(test.and_then(|test| test.needs.as_deref()), candidates);
+                let locks = conduct.groups.iter().map(|group| self.resources.group(group)).collect();
+                return self.admit(
+                    id,
+                    Demand { slots: conduct.slots, exclusive: conduct.exclusive, locks, ..demand },
+                );
+            }
+        };
+        self.finish(outcome);
     }
 
     fn admit(&mut self, id: ActionId, demand: Demand) {
@@ -54,18 +57,29 @@ impl Session<'_> {
             Some(test) => {
                 let attempts = count_for(&options.attempts, &action.label);
                 let attempts = attempts.unwrap_or(if test.flaky { FLAKY_ATTEMPTS } else { 1 });
-                Tally::new(action, count_for(&options.runs, &action.label).unwrap_or(1), attempts)
+                Tally::new(
+                    action,
+                    count_for(&options.runs, &action.label).filter(|_| !action.helper).unwrap_or(1),
+                    attempts,
+                )
             }
         };
         self.count_fixture_users(id, tally.tasks(id).count());
-        self.open.insert(id, Open { demand, tally, blockers: action.after.len(), dependents: Vec::new() });
-        for &before in &action.after {
+        let reference =
+            action.test().and_then(|test| test.reference()).filter(|_| options.reference.is_none());
+        let awaited: Vec<ActionId> = action.after.iter().copied().chain(reference).collect();
+        self.open.insert(id, Open { demand, tally, blockers: awaited.len(), dependents: Vec::new() });
+        for &before in &awaited {
             if !self.open.contains_key(&before) {
-                self.admit(before, demand_for(None, Vec::new()));
+                // It can run here, or else this action could not.
+                self.decide(before);
+                if Some(before) == reference {
+                    self.open_mut(before).tally.mark_helper();
+                }
             }
             self.open_mut(before).dependents.push(id);
         }
-        if action.after.is_empty() {
+        if awaited.is_empty() {
             self.begin(id);
         }
     }
@@ -89,15 +103,19 @@ impl Session<'_> {
     /// Queues a task that has its fixtures for its next stage.
     pub(super) fn enqueue(&mut self, task: Task) {
         let action = self.action(task.action);
-        // Tests wait for a genrule, so it goes first, and then what has a compiled file lying about.
+        // Tests wait for a genrule, so it goes first, and then what is halfway through its stages.
         // An unknown test is as long as its size says.
         let length = match action.test() {
             None => u64::MAX,
-            Some(test) if test.compile.is_some() && task.stage == Stage::Test => u64::MAX - 1,
+            Some(test)
+                if task.stage == Stage::Check || (test.compile.is_some() && task.stage == Stage::Test) =>
+            {
+                u64::MAX - 1
+            }
             Some(test) => self.run.history.millis(&action.label).unwrap_or(test.size as u64),
         };
         let demand = match task.stage {
-            Stage::Compile => Ok(demand_for(None, Vec::new())),
+            Stage::Compile | Stage::Check => Ok(demand_for(None, Vec::new())),
             Stage::Test => {
                 let demand =
                     Demand { alone: task.crowded_by.is_some(), ..self.open[&task.action].demand.clone() };
@@ -122,21 +140,29 @@ impl Session<'_> {
         {
             let outcome = open.tally.into_outcome();
             is_trouble |= outcome.status.is_trouble();
-            self.close(outcome, open.dependents);
+            self.close(task.action, outcome, open.dependents);
         }
         if is_trouble && self.run.options.fail_fast {
             self.stop("--fail-fast stopped the run");
         }
     }
 
-    fn close(&mut self, outcome: Outcome, dependents: Vec<ActionId>) {
-        let failure = (!outcome.status.is_pass() && !dependents.is_empty()).then(|| outcome.clone());
+    fn close(&mut self, closed: ActionId, outcome: Outcome, dependents: Vec<ActionId>) {
+        let failure = (!outcome.has_delivered() && !dependents.is_empty()).then(|| outcome.clone());
+        if !outcome.genrule && !dependents.is_empty() {
+            self.references.insert(closed, outcome.clone());
+        }
         self.finish(outcome);
         for id in dependents {
             if let Some(failure) = &failure {
                 let Some(open) = self.open.remove(&id) else { continue };
                 open.tally.tasks(id).for_each(|mut task| self.leave_fixtures(&mut task));
-                self.close(Outcome::blocked(self.action(id), failure), open.dependents);
+                let helper = open.tally.into_outcome().helper;
+                self.close(
+                    id,
+                    Outcome { helper, ..Outcome::blocked(self.action(id), failure) },
+                    open.dependents,
+                );
             } else if let Some(open) = self.open.get_mut(&id) {
                 open.blockers -= 1;
                 if open.blockers == 0 {

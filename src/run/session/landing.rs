@@ -40,7 +40,7 @@ impl Session<'_> {
             }
         }
         let crowded = self.was_crowded(&flight, &attempt);
-        let Flight { item, grant, places, neighbours, .. } = flight;
+        let Flight { item, grant, neighbours, .. } = flight;
         (self.report)(&Event::Ended { ticket: grant.ticket });
         match item {
             Item::SetUp(id) => self.set_up_ended(id, grant, attempt),
@@ -50,7 +50,9 @@ impl Session<'_> {
             }
             Item::Task(task) => {
                 self.release(&grant);
-                self.conclude(task, attempt, &places, if crowded { &neighbours } else { &[] });
+                if let Some((task, attempt)) = self.after_checks(task, attempt) {
+                    self.conclude(task, attempt, if crowded { &neighbours } else { &[] });
+                }
             }
         }
         Ok(())
@@ -62,7 +64,7 @@ impl Session<'_> {
         let (task, test) =
             (if let Item::Task(task) = item { Some(task) } else { None }, self.action(id).test());
         let stage = task.map_or(Stage::Test, |task| task.stage);
-        // A set-up can skip its tests as a test skips itself. A compile step or a teardown cannot.
+        // A set-up can skip its tests as a test skips itself. A compile step, a check or a teardown cannot.
         let step = Program::new(ProgramKind::Command, String::new());
         let program = match item {
             Item::SetUp(_) => Some(&step),
@@ -89,7 +91,8 @@ impl Session<'_> {
         let devices = places.iter().map(|at| self.resources.names[*at].clone()).collect();
         let facts_from =
             self.deciding_devices(item, places).iter().map(|device| device.name.clone()).collect();
-        let mut attempt = Attempt {
+        let attempt = Attempt {
+            checks_failed: false,
             facts_from,
             shard,
             run,
@@ -114,27 +117,27 @@ impl Session<'_> {
                 self.scheduler.set_closed(device, true);
             }
         }
-        if let Some(expect) =
-            test.and_then(|test| test.expect.as_ref()).filter(|_| !self.was_crowded(flight, &attempt))
-        {
-            let devices = self.deciding_devices(item, places);
-            match expect
-                .excluded
-                .iter()
-                .find(|exclusion| self.run.options.run_excluded && exclusion.applies(&devices))
-            {
-                // `--run-excluded` only asks whether it passes by now.
-                Some(exclusion) => {
-                    self.open_mut(id).tally.mark_excluded();
-                    if status.is_failure() {
-                        (attempt.status, attempt.reason) =
-                            (Status::Xfailed, format!("still fails; {}", exclusion.wording()));
-                    }
-                }
-                None => judge::expect(&mut attempt, &expect.known_failing, &devices),
-            }
-        }
         Ok(attempt)
+    }
+
+    fn apply_expectations(&mut self, id: ActionId, attempt: &mut Attempt) {
+        let Some(expect) = self.action(id).test().and_then(|test| test.expect.as_ref()) else { return };
+        let devices = self.facts_of(attempt);
+        match expect
+            .excluded
+            .iter()
+            .find(|exclusion| self.run.options.run_excluded && exclusion.applies(&devices))
+        {
+            // `--run-excluded` only asks whether it passes by now.
+            Some(exclusion) => {
+                self.open_mut(id).tally.mark_excluded();
+                if attempt.status.is_failure() {
+                    (attempt.status, attempt.reason) =
+                        (Status::Xfailed, format!("still fails; {}", exclusion.wording()));
+                }
+            }
+            None => judge::expect(attempt, &expect.known_failing, &devices),
+        }
     }
 
     fn was_crowded(&self, flight: &Flight, attempt: &Attempt) -> bool {
@@ -173,8 +176,11 @@ impl Session<'_> {
 
     /// Moves a task on to its next stage or attempt, or settles it. `crowd` are the actions beside
     /// which it ran out of memory.
-    fn conclude(&mut self, mut task: Task, mut attempt: Attempt, places: &[usize], crowd: &[ActionId]) {
+    fn conclude(&mut self, mut task: Task, mut attempt: Attempt, crowd: &[ActionId]) {
         let action = self.action(task.action);
+        if crowd.is_empty() {
+            self.apply_expectations(task.action, &mut attempt);
+        }
         if task.stage == Stage::Compile && matches!(attempt.status, Status::Passed | Status::Xpassed) {
             task.stale_entry =
                 (attempt.status == Status::Xpassed).then(|| format!("compile: {}", attempt.reason));
@@ -206,7 +212,7 @@ impl Session<'_> {
             ..Settlement::new(attempt.status, attempt.reason.clone())
         };
         let drivers = action.test().and_then(|test| test.needs.as_ref()).map(|needs| needs.usable_drivers());
-        let devices = self.devices_at(places);
+        let devices = if attempt.devices.is_empty() { Vec::new() } else { self.facts_of(&attempt) };
         self.open_mut(task.action).tally.add_attempt(attempt, &devices, &drivers.unwrap_or_default());
         if retried {
             self.leave_fresh_fixtures(&mut task);

@@ -10,6 +10,7 @@ use crate::event::Event;
 use crate::plan::ActionId;
 use crate::run::jobs::Placement;
 use crate::run::scheduler::Grant;
+use crate::run::tally::Task;
 use crate::spec::Stage;
 
 /// A shorter wait is not worth a word.
@@ -65,7 +66,7 @@ impl<'a> Session<'a> {
     /// The devices that a job runs on: those of its grant, or those that a fixture's server keeps.
     fn places_of(&self, item: &Item, grant: &Grant) -> Vec<usize> {
         let (needs, kept) = match item {
-            Item::Task(task) if task.stage == Stage::Compile => return Vec::new(),
+            Item::Task(task) if task.stage != Stage::Test => return Vec::new(),
             Item::Task(task) => (
                 self.action(task.action).test().and_then(|test| test.needs.as_ref()),
                 self.fixtures.kept_by(&task.fixtures),
@@ -94,6 +95,7 @@ impl<'a> Session<'a> {
                 let candidates = &self.open[&task.action].demand.candidates;
                 self.devices_at(&candidates[..candidates.len().min(1)])
             }
+            Item::Task(Task { checking: Some(checking), .. }) => self.facts_of(&checking.attempt),
             _ => self.devices_at(places),
         }
     }

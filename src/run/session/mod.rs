@@ -1,9 +1,10 @@
 //! The state of a run, and its loop.
 //!
 //! An action is admitted (`admission`), each of its tasks gets its fixtures (`fixtures`), is placed
-//! and launched (`launch`), and is judged when it ends (`landing`).
+//! and launched (`launch`), and is judged when it ends (`landing`, `checks`).
 
 mod admission;
+mod checks;
 mod fixtures;
 mod landing;
 mod launch;
@@ -47,7 +48,7 @@ pub struct Run<'a> {
 struct Open {
     demand: Demand,
     tally: Tally,
-    /// How many genrules it still waits for.
+    /// How many genrules it still waits for, and its reference.
     blockers: usize,
     dependents: Vec<ActionId>,
 }
@@ -101,14 +102,16 @@ struct Session<'a> {
     waiting: FxHashMap<ActionId, Option<Instant>>,
     /// The devices that await a health check, and what failed on each.
     suspects: FxHashMap<usize, ActionId>,
+    /// The outcomes of the tests that others are compared with.
+    references: FxHashMap<ActionId, Outcome>,
 }
 
 /// Runs `roots`, and the genrules and fixtures of those that can run here.
 pub fn execute(run: &Run, roots: &[ActionId], report: &mut dyn FnMut(&Event)) -> Result<Record> {
     let Run { plan, machine, options, prober, .. } = *run;
-    let tags = |id: &ActionId| plan.actions[*id].test().map_or(&[][..], |test| &test.tags);
-    let conducts: Vec<Conduct> = roots.iter().map(|id| Conduct::of(tags(id))).collect::<Result<_>>()?;
-    let groups = conducts.iter().flat_map(|conduct| conduct.groups.clone()).collect();
+    let tests = plan.actions.iter().filter_map(Action::test);
+    let conducts: Vec<Conduct> = tests.map(|test| Conduct::of(&test.tags)).collect::<Result<_>>()?;
+    let groups = conducts.into_iter().flat_map(|conduct| conduct.groups).collect();
     let resources = Resources::new(machine, groups, options.retired.clone())?;
     let cores = || std::thread::available_parallelism().map_or(1, usize::from);
     let slots = options.jobs.unwrap_or_else(|| cores().max(machine.devices.len() + 1));
@@ -129,11 +132,12 @@ pub fn execute(run: &Run, roots: &[ActionId], report: &mut dyn FnMut(&Event)) ->
         abandoned: false,
         waiting: FxHashMap::default(),
         suspects: FxHashMap::default(),
+        references: FxHashMap::default(),
     };
     session.record.interrupted = session.stopped.is_some();
     let devices: Vec<&Device> = machine.devices.iter().collect();
     (session.report)(&Event::Begun { tests: roots.len(), jobs: slots, devices: &devices });
-    session.decide(roots, conducts);
+    session.decide_all(roots);
     session.drive()?;
     session.blame_failed_teardowns();
     session.record.outcomes.sort_by(|a, b| a.label.cmp(&b.label));

@@ -1,0 +1,128 @@
+//! Compares what a test wrote with what its reference wrote.
+
+mod arrays;
+mod elements;
+mod json;
+mod text;
+mod tiles;
+
+use std::fmt::Display;
+use std::fs::File;
+use std::io::{BufRead, BufReader, Read};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail};
+
+use crate::spec::Tolerance;
+
+/// Both lists hold each file's name and path, sorted.
+pub fn compare_folders(
+    actual: &[(String, PathBuf)],
+    wanted: &[(String, PathBuf)],
+    tolerance: Tolerance,
+) -> Vec<String> {
+    if actual.is_empty() && wanted.is_empty() {
+        return vec![
+            "neither the test nor its reference wrote a file into TEST_UNDECLARED_OUTPUTS_DIR".to_owned(),
+        ];
+    }
+    let find =
+        |files: &[(String, PathBuf)], name: &String| files.binary_search_by(|(own, _)| own.cmp(name)).ok();
+    let extra = actual.iter().filter(|(name, _)| find(wanted, name).is_none());
+    let compare = |(name, theirs): &(String, PathBuf)| match find(actual, name) {
+        None => Some(format!("{name} is missing")),
+        Some(at) => {
+            compare_files(&actual[at].1, theirs, tolerance).err().map(|error| format!("{name}: {error:#}"))
+        }
+    };
+    wanted.iter().filter_map(compare).chain(extra.map(|(name, _)| format!("{name} is extra"))).collect()
+}
+
+fn compare_files(actual: &Path, wanted: &Path, tolerance: Tolerance) -> Result<()> {
+    match wanted.extension().and_then(|extension| extension.to_str()) {
+        Some("npy") => arrays::compare_npy(actual, wanted, tolerance),
+        Some("npz") => arrays::compare_npz(actual, wanted, tolerance),
+        Some("json") => json::compare(actual, wanted, tolerance),
+        _ if text::is_text(wanted)? => text::compare(actual, wanted, tolerance),
+        _ => compare_bytes(File::open(actual)?, File::open(wanted)?),
+    }
+}
+
+fn compare_bytes(actual: impl Read, wanted: impl Read) -> Result<()> {
+    let (mut actual, mut wanted) =
+        (BufReader::with_capacity(1 << 18, actual), BufReader::with_capacity(1 << 18, wanted));
+    let mut offset = 0;
+    loop {
+        let (ours, theirs) = (actual.fill_buf()?, wanted.fill_buf()?);
+        let length = ours.len().min(theirs.len());
+        if ours[..length] != theirs[..length] || (length == 0 && ours.len() != theirs.len()) {
+            let same = ours.iter().zip(theirs).take_while(|(a, b)| a == b).count();
+            bail!("it differs from the reference at byte {}", offset + same);
+        } else if length == 0 {
+            return Ok(());
+        }
+        actual.consume(length);
+        wanted.consume(length);
+        offset += length;
+    }
+}
+
+/// By how much a value is out of tolerance, as `numpy.isclose` with `equal_nan` has it. numpy
+/// computes in the precision of the arrays, to which `round` rounds.
+#[inline(always)]
+fn excess(
+    actual: f64,
+    wanted: f64,
+    Tolerance { atol, rtol }: Tolerance,
+    round: impl Fn(f64) -> f64,
+) -> Option<f64> {
+    let (distance, allowed) =
+        (round(actual - wanted).abs(), round(round(atol) + round(round(rtol) * wanted.abs())));
+    let close = (distance <= allowed && wanted.is_finite())
+        || actual == wanted
+        || (actual.is_nan() && wanted.is_nan());
+    (!close).then(|| beyond(distance, allowed))
+}
+
+/// A NaN or an infinity in the wrong place is the worst that there is.
+fn beyond(distance: f64, allowed: f64) -> f64 {
+    Some(distance - allowed).filter(|excess| !excess.is_nan()).unwrap_or(f64::INFINITY)
+}
+
+/// Two numbers in text. Integers on both sides must be equal.
+fn excess_of_text(actual: &str, wanted: &str, tolerance: Tolerance) -> Option<f64> {
+    let is_integer =
+        |text: &str| text.trim_start_matches(['+', '-']).bytes().all(|byte| byte.is_ascii_digit());
+    let Some((a, b)) = actual.parse::<f64>().ok().zip(wanted.parse::<f64>().ok()) else {
+        return Some(f64::INFINITY);
+    };
+    if is_integer(actual) && is_integer(wanted) {
+        let same =
+            actual == wanted || actual.parse::<i128>().ok().is_some_and(|own| Ok(own) == wanted.parse());
+        return (!same).then(|| (a - b).abs());
+    }
+    excess(a, b, tolerance, |exact| exact)
+}
+
+/// Counts the values that differ, and keeps the worst.
+#[derive(Default)]
+struct Differences {
+    compared: u64,
+    count: u64,
+    worst: Option<(f64, String)>,
+}
+
+impl Differences {
+    fn note<T: Display>(&mut self, excess: f64, describe: impl FnOnce() -> (String, T, T)) {
+        self.count += 1;
+        if self.worst.as_ref().is_none_or(|(worst, _)| excess > *worst) {
+            let (place, actual, wanted) = describe();
+            self.worst = Some((excess, format!("{place}: {actual}, and the reference has {wanted}")));
+        }
+    }
+
+    fn verdict(self, Tolerance { atol, rtol }: Tolerance) -> Result<()> {
+        let Differences { compared, count, worst: Some((_, worst)) } = self else { return Ok(()) };
+        bail!("{count} of {compared} elements differ (atol={atol:e}, rtol={rtol:e}); the worst is at {worst}")
+    }
+}

@@ -1,0 +1,107 @@
+//! The built-in checks. They read what a test left, which can be huge or damaged, so they run in a
+//! process of their own, under the test's timeout.
+
+mod chrome;
+mod packets;
+mod perfetto;
+mod sqlite;
+mod trace;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+use walkdir::WalkDir;
+
+use super::compare::compare_folders;
+use super::search::first_match;
+use crate::load::Glob;
+use crate::spec::{Examination, Tolerance};
+
+/// The hidden subcommand that calls [`Dossier::objections`].
+pub const EXAMINE_COMMAND: &str = "examine";
+
+#[derive(Serialize, Deserialize)]
+pub struct Dossier {
+    /// Not there if the test printed nothing, or wrote no output.
+    pub log: Option<PathBuf>,
+    pub outputs: Option<PathBuf>,
+    pub examinations: Vec<Examination>,
+    pub reference: Option<Reference>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Reference {
+    pub outputs: Option<PathBuf>,
+    pub tolerance: Tolerance,
+}
+
+impl Dossier {
+    /// Everything that is wrong. What cannot be read is wrong too.
+    pub fn objections(&self) -> Vec<String> {
+        let mut all = Vec::new();
+        let mut note = |what: &str, found: Result<Vec<String>>| {
+            let found = found.unwrap_or_else(|error| vec![format!("{error:#}")]);
+            all.extend(found.iter().map(|objection| format!("{what}: {}", objection.replace('\n', " "))));
+        };
+        for examination in &self.examinations {
+            match examination {
+                Examination::Output { matches, forbids } => {
+                    note("check.output", self.of_log(matches, forbids))
+                }
+                Examination::Sqlite { file, rules } => {
+                    note("check.sqlite", self.of_files(file, |path| sqlite::objections(path, rules)))
+                }
+                Examination::Trace(check) => {
+                    note("check.trace", self.of_files(&check.file, |path| trace::objections(path, check)))
+                }
+            }
+        }
+        if let Some(Reference { outputs, tolerance }) = &self.reference {
+            let [actual, wanted] = [&self.outputs, outputs].map(|folder| files_in(folder.as_deref()));
+            note("compare", actual.and_then(|actual| Ok(compare_folders(&actual, &wanted?, *tolerance))));
+        }
+        all
+    }
+
+    fn of_log(&self, matches: &[String], forbids: &[String]) -> Result<Vec<String>> {
+        let mut objections = Vec::new();
+        for pattern in matches {
+            if first_match(self.log.as_deref(), pattern)?.is_none() {
+                objections.push(format!("nothing in the log matches /{pattern}/"));
+            }
+        }
+        for pattern in forbids {
+            let line = first_match(self.log.as_deref(), pattern)?;
+            objections.extend(line.map(|line| format!("/{pattern}/ is forbidden, and the log has {line:?}")));
+        }
+        Ok(objections)
+    }
+
+    /// Every output that `pattern` matches must pass, and there must be one.
+    fn of_files(&self, pattern: &str, examine: impl Fn(&Path) -> Result<Vec<String>>) -> Result<Vec<String>> {
+        let (glob, mut files) = (Glob::parse(pattern)?, files_in(self.outputs.as_deref())?);
+        files.retain(|(name, _)| glob.is_match(name));
+        files.first().with_context(|| format!("no output matches {pattern:?}"))?;
+        let of_file = |(name, path): &(String, PathBuf)| {
+            let found = examine(path).unwrap_or_else(|error| vec![format!("{error:#}")]);
+            found.into_iter().map(|objection| format!("{name}: {objection}")).collect::<Vec<_>>()
+        };
+        Ok(files.iter().flat_map(of_file).collect())
+    }
+}
+
+/// Each file's name in the folder, and its path, sorted.
+fn files_in(folder: Option<&Path>) -> Result<Vec<(String, PathBuf)>> {
+    let Some(folder) = folder else { return Ok(Vec::new()) };
+    let mut files = Vec::new();
+    for entry in WalkDir::new(folder).follow_links(true) {
+        let entry = entry?;
+        if entry.file_type().is_file() {
+            files
+                .push((entry.path().strip_prefix(folder)?.to_string_lossy().into_owned(), entry.into_path()));
+        }
+    }
+    files.sort();
+    Ok(files)
+}
