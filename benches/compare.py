@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Times rulegen beside Bazel, CMake, CTest and ninja: `benches/compare.py PATH_TO_RULEGEN`.
+"""Times rulegen beside Bazel, CMake, CTest, ninja and numpy: `benches/compare.py PATH_TO_RULEGEN`.
 
 It needs the tools that .ci/run puts in .tools/. Each figure is the median of interleaved runs.
 """
@@ -42,6 +42,22 @@ foreach(backend {" ".join(BACKENDS)})
     set_tests_properties(${{source}}_${{backend}} PROPERTIES LABELS driver=${{backend}})
   endforeach()
 endforeach()
+"""
+MAKE_ARRAYS = """
+import numpy as np
+wanted = np.random.default_rng(0).random(250_000_000, "f4")
+np.save("cpu.npy", wanted)
+np.save("llvm.npy", wanted * np.float32(1.000001))
+"""
+NUMPY = """
+import numpy as np
+print(np.allclose(np.load("llvm.npy"), np.load("cpu.npy"), rtol=1e-5, atol=0, equal_nan=True))
+"""
+COMPARE = """
+load("@rulegen//rules:defs.bzl", "e2e_test_suite")
+e2e_test_suite(
+    name = "s", srcs = ["deliver.sh"], backends = ["llvm"], reference_backend = "cpu", compare = {"rtol": 1e-5}
+)
 """
 
 
@@ -87,6 +103,16 @@ def make_programs(root: Path) -> Path:
     write(root / "CTestTestfile.cmake", "".join(f"add_test({name} {root / name})\n" for name in names))
     for name in names:
         shutil.copy("/bin/true", root / name)
+    return root
+
+
+def make_arrays(root: Path) -> Path:
+    write(root / "WORKSPACE", "")
+    write(root / "BUILD", COMPARE)
+    link = f'ln "{root}/$RULEGEN_BACKEND.npy" "$TEST_UNDECLARED_OUTPUTS_DIR/a.npy"'
+    write(root / "deliver.sh", f"#!/bin/sh\n{link}\n")
+    (root / "deliver.sh").chmod(0o755)
+    subprocess.run(["python3", "-c", MAKE_ARRAYS], cwd=root, check=True)
     return root
 
 
@@ -165,6 +191,12 @@ def main() -> None:
             Contender("ninja", programs, ["ninja", "-j2"], lambda t: f"[{PROGRAMS}/{PROGRAMS}]" in t),
             Contender("ctest", programs, ["ctest", "-j2"], lambda t: t.count(" Passed ") == PROGRAMS),
             Contender("rulegen run", programs, [rulegen, "run", "-j2"], lambda t: f"{PROGRAMS} passed" in t),
+        )
+        arrays = make_arrays(Path(scratch, "arrays"))
+        race(
+            "Compare two arrays of 1 GB, in which every element is a little off",
+            Contender("numpy.load and allclose", arrays, ["python3", "-c", NUMPY], lambda t: "True" in t),
+            Contender("rulegen run", arrays, [rulegen, "run"], lambda t: "1 passed" in t),
         )
 
 

@@ -161,6 +161,8 @@ def e2e_test_suite(
       **kwargs: attributes of every test, such as `deps`, `timeout`, `fixtures` and `devices`.
     """
     rulegen.check_names("attribute of e2e_test_suite", kwargs.keys(), _OWN + PYTHON_ONLY + _PASSED_ON)
+    if type(auto_args) != "bool":
+        fail("auto_args must be True or False, got %r" % (auto_args,))
     matrix = _matrix(backends_to_srcs, srcs, backends)
     rows = len(matrix)
     compares = compare not in (None, False)

@@ -16,6 +16,8 @@ def fixture(name, src, params = None, cache = False, teardown = None, driver = N
       **kwargs: such as `deps`, `data`, `args`, `env`, `fixtures`, `devices` and `timeout`.
     """
     rulegen.check_names("attribute of fixture", kwargs.keys(), _PASSED_ON + ["cache", "driver", "params", "tags", "teardown"])
+    if params != None and type(params) not in ("list", "tuple"):
+        fail("a fixture's params is a list of its tests' axes, got %r" % (params,))
     native.rulegen_fixture(
         name = name,
         srcs = [src],

@@ -82,6 +82,9 @@ pub struct Attempt {
     pub failure: Option<Failure>,
     /// Whether the test itself had passed, and `reason` is what its checks object to.
     pub checks_failed: bool,
+    /// The `message` of a known failure that would have covered it, had its log had that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub missing_message: Option<String>,
     pub duration_s: f64,
     pub devices: Vec<String>,
     /// The devices whose facts its expectations were held against. A compile step has those of the test.

@@ -57,10 +57,7 @@ pub fn discover(args: Args) -> Result {
     let stem = Path::new(label.name()).with_extension("").to_string_lossy().replace('/', "_");
     let default = layout.root.join(label::join(label.package(), &format!("{stem}_cases.bzl")));
     let out = super::emit::resolve(args.out.as_ref().unwrap_or(&default))?;
-    if let Ok(inside) = out.strip_prefix(&layout.root) {
-        // The BUILD file may load the list before it has ever been written.
-        workspace.assume(&inside.to_string_lossy(), "CASES = [\"undiscovered\"]\n".to_owned());
-    }
+    workspace.prepare_to_discover(out.strip_prefix(&layout.root).unwrap_or(&out).to_string_lossy().into());
     let cases = list_cases(&workspace, label, &args)?;
     if cases.is_empty() {
         return fail(Code::NothingRan, format!("{label} lists no case, so nothing was written"));
@@ -74,7 +71,9 @@ pub fn discover(args: Args) -> Result {
     );
     let before =
         out.exists().then(|| file::read_text(&out)).transpose()?.map(|before| before.replace("\r\n", "\n"));
-    if before.as_ref() != Some(&text) {
+    // The title may name another label for the same program.
+    let listed = |text: &str| text.split_once("\nCASES = ").map(|(_, list)| list.to_owned());
+    if before.as_deref().and_then(listed) != listed(&text) {
         if args.check {
             let before = before.unwrap_or_default();
             let [old, new] = [&before, &text]
@@ -132,8 +131,15 @@ fn list_cases(workspace: &Workspace, label: &Label, args: &Args) -> Result<BTree
     };
     // Its own arguments pick one case. A binary's say how to list them.
     if graph[id].kind.is_test() {
-        test.args =
-            test.args.iter().take(usize::from(test.program.kind == ProgramKind::Command)).cloned().collect();
+        let source = graph[id].source().map(Label::path).unwrap_or_default();
+        let names_it = |word: &Text| matches!(word, Text::Plain(word) if word.ends_with(&source));
+        let of_runner = test.args.iter().position(names_it).unwrap_or(0) + 1;
+        test.args = test
+            .args
+            .iter()
+            .take(if test.program.kind == ProgramKind::Command { of_runner } else { 0 })
+            .cloned()
+            .collect();
     }
     **test = Test {
         needs: None,

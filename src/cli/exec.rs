@@ -14,6 +14,7 @@ use crate::plan::{BazelTest, Plan, Setting};
 use crate::report::{Results, Terminal, TestOutput};
 use crate::run::{self, History, Options, Run, StepRun};
 use crate::spec::Status;
+use crate::suggest;
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("what").required(true).multiple(true).args(["bazel", "begin", "verdict", "at"]))]
@@ -53,6 +54,10 @@ pub fn exec(args: Args) -> Result {
 fn under_ninja_or_ctest(args: &Args, path: &Path) -> Result {
     let mut run = StepRun::open(path, enabled_backends())?;
     let header = &run.steps.header;
+    if let Some(name) = enabled_backends().iter().find(|name| !header.backends.contains(*name)) {
+        return Err(suggest::unknown("backend", name, &header.backends).context("in RULEGEN_BACKENDS"))
+            .blame(Code::Usage);
+    }
     let mut prober = args.devices.prober(&header.root, &header.setting.drivers)?;
     prober.shared = Some(run.folder.join("probes"));
     let mut terminal = Terminal::for_step(TestOutput::Errors);

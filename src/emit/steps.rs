@@ -1,5 +1,7 @@
 //! Writes the steps file that ninja's and CTest's commands point into.
 
+use std::collections::BTreeSet;
+
 use anyhow::Result;
 use serde::Serialize;
 
@@ -22,6 +24,13 @@ impl Steps {
             root: root.into(),
             setting: plan.setting.clone(),
             cache: *cache,
+            backends: plan
+                .tests()
+                .filter_map(|(_, test)| test.backend.as_deref())
+                .collect::<BTreeSet<_>>()
+                .into_iter()
+                .map(str::to_owned)
+                .collect(),
         })?;
         let sets: Vec<usize> = plan.file_sets.iter().map(|set| steps.push(set)).collect::<Result<_>>()?;
         for (action, wanted_by) in plan.actions.iter().zip(wanted_by(plan)) {

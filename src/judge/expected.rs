@@ -1,9 +1,9 @@
 //! Holds an attempt against the test's known failures. This is the one place that does.
 
-use regex::Regex;
+use regex::bytes::Regex;
 
-use super::log::last_line;
-use super::search::first_match;
+use super::junit::failed_on_setup;
+use super::log::{has_message, python_never_began};
 use crate::device::Device;
 use crate::event::{Attempt, Ending, Lapse};
 use crate::plan::{Program, ProgramKind};
@@ -15,11 +15,9 @@ use crate::spec::{Failure, KnownFailure, Status};
 pub fn failure_of(program: &Program, ending: &Ending) -> Option<Failure> {
     // A shell passes on SIGILL, SIGTRAP, SIGABRT, SIGBUS, SIGFPE, SIGKILL and SIGSEGV as these.
     const BY_SIGNAL: [i32; 7] = [132, 133, 134, 135, 136, 137, 139];
-    let cannot_import = || {
-        let line = ending.log.as_deref().and_then(last_line).unwrap_or_default();
-        ["ModuleNotFoundError:", "ImportError:", "SyntaxError:", "IndentationError:"]
-            .iter()
-            .any(|e| line.starts_with(e))
+    let never_began = || {
+        ending.log.as_deref().is_some_and(python_never_began)
+            || ending.xml.as_deref().is_some_and(failed_on_setup)
     };
     match (ending.exit.as_ref().ok()?, &ending.lapse) {
         (Exit::TimedOut, _) => Some(Failure::Timeout),
@@ -28,15 +26,17 @@ pub fn failure_of(program: &Program, ending: &Ending) -> Option<Failure> {
         // The shell and the dynamic loader say so when a program or a library is missing.
         (Exit::Code(126 | 127), _) | (Exit::Code(0), Some(Lapse::ShardingIgnored)) => None,
         (Exit::Code(2), _) if program.kind == ProgramKind::Pytest => None,
-        (Exit::Code(1), _) if cannot_import() => None,
+        (Exit::Code(_), _) if never_began() => None,
         _ => Some(Failure::Fail),
     }
 }
 
 /// Makes a covered failure `xfailed` and a pass `xpassed`, or says why a failure is not covered.
 pub fn expect(attempt: &mut Attempt, entries: &[KnownFailure], devices: &[&Device]) {
-    let mut entries = entries.iter().filter(|entry| entry.applies(attempt.stage, devices)).peekable();
-    let Some(&first) = entries.peek() else { return };
+    let mut entries = entries.iter().filter(|entry| entry.applies(attempt.stage, devices));
+    if entries.clone().next().is_none() {
+        return;
+    }
     let because = |entry: &KnownFailure| {
         if entry.reason.is_empty() { String::new() } else { format!(": {}", entry.reason) }
     };
@@ -50,13 +50,15 @@ pub fn expect(attempt: &mut Attempt, entries: &[KnownFailure], devices: &[&Devic
             |entry: &KnownFailure| attempt.failure.is_some_and(|failure| entry.outcome.contains(&failure));
         let says_so =
             |entry: &KnownFailure| entry.message.as_ref().is_none_or(|message| says(attempt, message));
-        if let Some(entry) = entries.find(|entry| ends_so(entry) && says_so(entry)) {
+        if let Some(entry) = entries.clone().find(|entry| ends_so(entry) && says_so(entry)) {
             (attempt.status, attempt.reason) = (Status::Xfailed, format!("known to fail{}", because(entry)));
             return;
         }
-        attempt.reason += &match (attempt.failure, &first.message) {
+        attempt.missing_message =
+            entries.find(|entry| ends_so(entry)).and_then(|entry| entry.message.clone());
+        attempt.reason += &match (attempt.failure, &attempt.missing_message) {
             (None, _) => "; it could not start, which known_failing never covers".to_owned(),
-            (_, Some(message)) if ends_so(first) => {
+            (_, Some(message)) => {
                 format!("; it is known to fail with {message:?}, which is not in its log")
             }
             _ => "; it is known to fail, but with another \"outcome\"".to_owned(),
@@ -65,6 +67,8 @@ pub fn expect(attempt: &mut Attempt, entries: &[KnownFailure], devices: &[&Devic
 }
 
 fn says(attempt: &Attempt, pattern: &str) -> bool {
-    Regex::new(pattern).is_ok_and(|pattern| attempt.checks_failed && pattern.is_match(&attempt.reason))
-        || first_match(attempt.log.as_deref(), pattern).is_ok_and(|found| found.is_some())
+    Regex::new(pattern).is_ok_and(|pattern| {
+        (attempt.checks_failed && pattern.is_match(attempt.reason.as_bytes()))
+            || attempt.log.as_deref().is_some_and(|log| has_message(log, &pattern).unwrap_or(false))
+    })
 }

@@ -8,6 +8,8 @@ use quick_xml::{Reader, XmlVersion};
 
 use crate::spec::Status;
 
+pub const NO_CASE: &str = "its XML report has no test case";
+
 #[derive(Default)]
 struct Cases {
     all: usize,
@@ -15,6 +17,7 @@ struct Cases {
     /// Whether a suite says that it has failures.
     counts_failures: bool,
     first_failed: Option<String>,
+    failed_on_setup: bool,
     first_excuse: Option<String>,
 }
 
@@ -28,13 +31,18 @@ pub fn objection(report: &Path) -> Option<(Status, String)> {
         Ok(Cases { counts_failures: true, .. }) => {
             Some((Status::Failed, "exited with 0, but its XML report counts failures".into()))
         }
-        Ok(Cases { all: 0, .. }) => Some((Status::Skipped, "its XML report has no test case".into())),
+        Ok(Cases { all: 0, .. }) => Some((Status::Skipped, NO_CASE.into())),
         Ok(Cases { all, skipped, first_excuse, .. }) if skipped >= all => {
             let excuse = first_excuse.map(|excuse| format!(": {excuse}")).unwrap_or_default();
             Some((Status::Skipped, format!("every case skipped itself{excuse}")))
         }
         Ok(_) => None,
     }
+}
+
+/// Whether pytest says that it could not set a case up.
+pub fn failed_on_setup(report: &Path) -> bool {
+    count(report).is_ok_and(|cases| cases.failed_on_setup)
 }
 
 fn count(report: &Path) -> Result<Cases> {
@@ -65,7 +73,11 @@ fn count(report: &Path) -> Result<Cases> {
                         let excuse = attribute(&element, "message").filter(|text| !text.is_empty());
                         cases.first_excuse = cases.first_excuse.or(excuse);
                     }
-                    "failure" | "error" => drop(cases.first_failed.get_or_insert_with(|| name.clone())),
+                    "failure" | "error" => {
+                        cases.first_failed.get_or_insert_with(|| name.clone());
+                        cases.failed_on_setup |= attribute(&element, "message")
+                            .is_some_and(|text| text.starts_with("failed on setup"));
+                    }
                     _ => {}
                 }
             }

@@ -1,7 +1,7 @@
-//! Reads the end of a log, however long that is.
+//! Reads what a log says about how its test went, however long it is.
 
 use std::fs::File;
-use std::io::{self, Read, Seek, SeekFrom};
+use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
 use std::path::Path;
 use std::sync::LazyLock;
 
@@ -22,6 +22,48 @@ pub fn tail(log: &Path, limit: u64) -> io::Result<(String, bool)> {
 pub fn last_line(log: &Path) -> Option<String> {
     let (text, _) = tail(log, 4096).ok()?;
     Some(text.trim().lines().last()?.trim().chars().take(200).collect())
+}
+
+/// Whether a line matches. The source that pytest lists with a failure is not something that was said.
+pub fn has_message(log: &Path, pattern: &regex::bytes::Regex) -> io::Result<bool> {
+    let (mut reader, mut line, mut in_listing) = (BufReader::new(File::open(log)?), Vec::new(), false);
+    let mut in_failures = false;
+    while reader.by_ref().take(1 << 24).read_until(b'\n', &mut line)? > 0 {
+        let text = line.trim_ascii_end();
+        if text.starts_with(b"=") && text.ends_with(b"=") {
+            in_failures =
+                text.split(|byte| *byte == b' ').any(|word| word == b"FAILURES" || word == b"ERRORS");
+            in_listing = false;
+        } else if in_failures && text.first() == text.last() && matches!(text.first(), Some(b'_' | b'-')) {
+            in_listing = text[0] == b'_';
+        }
+        let said =
+            if in_listing { text.strip_prefix(b"E ").map(<[u8]>::trim_ascii_start) } else { Some(text) };
+        if said.is_some_and(|said| pattern.is_match(said)) {
+            return Ok(true);
+        }
+        line.clear();
+    }
+    Ok(false)
+}
+
+/// Whether Python, argparse or unittest gave up before any test began.
+pub fn python_never_began(log: &Path) -> bool {
+    static REFUSAL: LazyLock<Regex> = LazyLock::new(|| {
+        let pattern = r"(?m)^(\S*python\S*: (No module named|can't open file|Error while finding module)|ERROR: setUp(Class|Module) |\S.*: error: (unrecognized arguments|the following arguments are required):)";
+        Regex::new(pattern).expect("a valid pattern")
+    });
+    let (text, _) = tail(log, 1 << 16).unwrap_or_default();
+    let after_traceback =
+        text.rsplit_once("  File \"").filter(|_| !text.contains("\nRan ")).map(|(_, rest)| rest);
+    let exception = after_traceback.and_then(|rest| rest.lines().skip(1).find(|line| !line.starts_with(' ')));
+    let cannot_load = |line: &str| {
+        ["ModuleNotFoundError:", "ImportError:", "SyntaxError:", "IndentationError:"]
+            .iter()
+            .any(|name| line.starts_with(name))
+            || line.contains("cannot open shared object file")
+    };
+    exception.is_some_and(cannot_load) || REFUSAL.is_match(&text)
 }
 
 /// Whether the log ends as those of CUDA, HIP, Vulkan and their frameworks do when memory runs out.

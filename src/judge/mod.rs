@@ -22,6 +22,7 @@ use crate::spec::Status;
 
 pub use examine::{Dossier, EXAMINE_COMMAND, Reference};
 pub use expected::{expect, failure_of};
+pub use junit::NO_CASE;
 pub use log::{last_line, ran_out_of_memory, tail};
 pub use python::only_defines_tests;
 pub use verdict::verdict;

@@ -17,6 +17,8 @@ pub struct Context {
     pub layout: Arc<Layout>,
     pub settings: Arc<Settings>,
     pub expectations: Arc<ExpectationsFile>,
+    /// Whether a list of cases may be missing or stale.
+    pub discovering: bool,
     /// The package whose BUILD file is being evaluated, if one is.
     pub package: Option<RefCell<PackageBuilder>>,
     /// What WORKSPACE has declared so far, while it is being evaluated.

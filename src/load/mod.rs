@@ -73,9 +73,10 @@ impl Workspace {
         Ok(Workspace { modules, layout, settings })
     }
 
-    /// Has a `.bzl` file that is not there yet load as `text`.
-    pub fn assume(&mut self, path: &str, text: String) {
-        self.modules.assumed = Some((path.to_owned(), text));
+    /// Loads as well as it can while the list of cases at `path` is missing or stale: other lists may
+    /// be missing too, and what is said of single cases is left out.
+    pub fn prepare_to_discover(&mut self, path: String) {
+        (self.modules.discovering, self.modules.expectations) = (Some(path), Arc::default());
     }
 
     pub fn select(&self, patterns: &[Pattern], include_manual: bool, filter: &Filter) -> Result<Selection> {

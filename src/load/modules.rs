@@ -59,8 +59,8 @@ pub struct Modules {
     layout: Arc<Layout>,
     settings: Arc<Settings>,
     pub expectations: Arc<ExpectationsFile>,
-    /// A `.bzl` file's path, and the text to take for it if it is not there.
-    pub assumed: Option<(String, String)>,
+    /// The path of the list of cases that is being written.
+    pub discovering: Option<String>,
     /// Held through a whole chain of loads, so that two threads never wait for each other's file.
     cache: Mutex<Cache>,
 }
@@ -79,7 +79,7 @@ impl Modules {
             layout: layout.clone(),
             settings: settings.clone(),
             expectations: Arc::default(),
-            assumed: None,
+            discovering: None,
             cache: Mutex::default(),
         }
     }
@@ -100,6 +100,7 @@ impl Modules {
             layout: self.layout.clone(),
             settings: self.settings.clone(),
             expectations: self.expectations.clone(),
+            discovering: self.discovering.is_some(),
             package: package.map(RefCell::new),
             declared: RefCell::default(),
         }
@@ -182,8 +183,8 @@ impl Modules {
     fn source(&self, label: &Label) -> Result<String> {
         let path = label.path();
         if !self.layout.is_file(&path) {
-            if let Some((_, text)) = self.assumed.as_ref().filter(|(assumed, _)| *assumed == path) {
-                return Ok(text.clone());
+            if self.discovering.as_ref().is_some_and(|list| *list == path || path.ends_with("_cases.bzl")) {
+                return Ok("CASES = [\"undiscovered\"]".to_owned());
             }
             let name = path.rsplit('/').next().unwrap_or_default();
             let hint = suggest::hint(name, self.layout.names_in(label::parent(&path)));

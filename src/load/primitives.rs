@@ -127,9 +127,18 @@ pub fn globals(builder: &mut GlobalsBuilder) {
     ) -> anyhow::Result<Vec<Value<'v>>> {
         let cells = cells.items.into_iter().map(cell).collect::<Result<_>>()?;
         let (suite, heap) = (Cells::new(cells, &Context::of(eval).settings, any_backend), eval.heap());
+        let discovering = Context::of(eval).discovering;
         let select = |(entry, beside, origin): Entry<'v>| {
             let matcher = Matcher::parse(&serde_json::from_str(&entry.to_json()?)?, &beside.items, &suite);
-            let matcher = matcher.with_context(|| format!("in {origin}"))?;
+            let matcher = match matcher {
+                Err(_) if discovering => {
+                    return Ok(heap.alloc(AllocStruct([
+                        ("indices", heap.alloc(AllocList::EMPTY)),
+                        ("device", Value::new_none()),
+                    ])));
+                }
+                matcher => matcher.with_context(|| format!("in {origin}"))?,
+            };
             let indices = (0..suite.cells.len()).filter(|at| matcher.matches(&suite.cells[*at]));
             let device = match matcher.device.is_empty() {
                 true => Value::new_none(),

@@ -262,6 +262,15 @@ impl Action {
 }
 
 impl Test {
+    /// Whether its own arguments ask for cases. One of several shards may still get none.
+    pub fn names_gtest_cases(&self) -> bool {
+        self.shards.is_none()
+            && self
+                .args
+                .iter()
+                .any(|arg| matches!(arg, Text::Plain(flag) if flag.starts_with("--gtest_filter=")))
+    }
+
     /// Every condition on the facts of its device, other than its needs.
     pub fn conditions(&self) -> impl Iterator<Item = &Facts> {
         let expected = self.expect.iter().flat_map(|expect| expect.conditions());

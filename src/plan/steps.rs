@@ -3,6 +3,7 @@
 //! A steps file is a plan with one JSON value to a line, where lines refer to each other by their
 //! byte offsets. So a step reads only its own lines, and no argument passes through a shell.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{BufRead, BufReader, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
@@ -26,6 +27,7 @@ pub struct StepsHeader {
     pub root: PathBuf,
     pub setting: Setting,
     pub cache: bool,
+    pub backends: BTreeSet<String>,
 }
 
 /// Every line but the first and those of file sets.

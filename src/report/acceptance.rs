@@ -103,12 +103,10 @@ impl Acceptance {
         };
         let covers =
             |known: &KnownFailure| known.applies(attempt.stage, devices) && known.outcome.contains(&failure);
-        if let Some((.., known)) = self.entries_of(test)?.iter().find(|(.., known)| covers(known)) {
-            let message = known
-                .message
-                .as_ref()
-                .map(|message| format!("{} no longer fails with {message:?}", test.label));
-            self.left.extend(message);
+        if let Some(message) = &attempt.missing_message {
+            self.left.push(format!("{} no longer fails with {message:?}", test.label));
+            return Ok(());
+        } else if self.entries_of(test)?.iter().any(|(.., known)| covers(known)) {
             return Ok(());
         }
         let mut table = Table::new();
@@ -166,7 +164,10 @@ impl Acceptance {
         for (key, item) in &table {
             around.push(raw(table.key(key).and_then(|key| key.leaf_decor().prefix())));
             let inner = item.as_array().into_iter().flat_map(|items| {
-                items.iter().map(|item| raw(item.decor().prefix())).chain([raw(Some(items.trailing()))])
+                items
+                    .iter()
+                    .flat_map(|item| [item.decor().prefix(), item.decor().suffix()].map(raw))
+                    .chain([raw(Some(items.trailing()))])
             });
             around.extend(inner.chain([raw(item.as_value().and_then(|value| value.decor().suffix()))]));
         }
@@ -177,7 +178,17 @@ impl Acceptance {
             .filter(|line| line.starts_with('#'))
             .flat_map(|line| [line, "\n"])
             .collect();
-        match self.entries[at..].iter_mut().flatten().next() {
+        let others = self
+            .document
+            .iter_mut()
+            .filter_map(|(_, item)| item.as_array_of_tables_mut())
+            .flat_map(|tables| tables.iter_mut());
+        let place = |table: &Table| table.position().unwrap_or(isize::MAX);
+        let later = self.entries[at..]
+            .iter_mut()
+            .flatten()
+            .chain(others.filter(|other| place(other) > place(&table)));
+        match later.min_by_key(|next| place(next)) {
             Some(next) => {
                 let prefix = next.decor().prefix().and_then(|prefix| prefix.as_str()).unwrap_or("\n");
                 let prefix = if at == 0 && comments.is_empty() {
@@ -194,6 +205,7 @@ impl Acceptance {
     pub fn text(&self) -> String {
         let mut document = self.document.clone();
         let mut tables: Vec<Table> = self.entries.iter().flatten().cloned().collect();
+        let mut new_at_end = false;
         // Comments at the end, such as those of a file with no entry yet, stay above the new entries.
         if let Some(first_new) = tables.iter_mut().find(|table| table.position().is_none())
             && let Some(trailing) = self.document.trailing().as_str().filter(|text| !text.trim().is_empty())
@@ -202,6 +214,11 @@ impl Acceptance {
                 first_new.decor().prefix().and_then(|prefix| prefix.as_str()).unwrap_or("\n").to_owned();
             first_new.decor_mut().set_prefix(format!("{}\n{prefix}", trailing.trim_end()));
             document.set_trailing("");
+            // Otherwise it would follow the last known failure, which may not be the last entry.
+            new_at_end = true;
+        }
+        for table in tables.iter_mut().filter(|table| new_at_end && table.position().is_none()) {
+            table.set_position(Some(isize::MAX));
         }
         document[KNOWN_FAILING] = Item::ArrayOfTables(ArrayOfTables::from_iter(tables));
         if self.crlf { document.to_string().replace('\n', "\r\n") } else { document.to_string() }
@@ -225,7 +242,9 @@ fn remove_keeping_comments(labels: &mut toml_edit::Array, label: &str) {
     let prefix = |item: &toml_edit::Value| {
         item.decor().prefix().and_then(|text| text.as_str()).unwrap_or_default().to_owned()
     };
-    let comments = Some(prefix(&labels.remove(at))).filter(|text| text.contains('#')).unwrap_or_default();
+    let item = labels.remove(at);
+    let around = prefix(&item) + item.decor().suffix().and_then(|text| text.as_str()).unwrap_or_default();
+    let comments = Some(around).filter(|text| text.contains('#')).unwrap_or_default();
     match labels.get_mut(at) {
         Some(next) => {
             let joined = comments.trim_end().to_owned()

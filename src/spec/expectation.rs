@@ -92,6 +92,7 @@ impl KnownFailure {
             }
         }
         let known: KnownFailure = serde_json::from_value(entry)?;
+        anyhow::ensure!(!known.outcome.is_empty(), "\"outcome\" is an empty list");
         known.message.as_deref().map(regex::bytes::Regex::new).transpose().context("in \"message\"")?;
         Ok(known)
     }

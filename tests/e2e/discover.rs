@@ -76,4 +76,20 @@ e2e_test_suite(name = 's', srcs = ['ops'], backends = ['cpu'], params = {'case':
     ws.tool("buildifier", &["-mode=diff", "-lint=warn", "s_cases.bzl"]).is(0);
     let results = ws.run(0, &[]);
     assert_eq!(["passed", "xfailed", "skipped"].map(|status| results.count(status)), [2, 1, 1]);
+    ws.file("s_cases.bzl", "CASES = ['Ops.Gone', 'Ops.Wrong']").run(3, &[]).has(
+        "Gone__target_backends__cpu",
+        "error",
+        "matches no case",
+    );
+}
+
+#[test]
+fn stale_entries_and_other_missing_lists_do_not_stop_it() {
+    let ws = Workspace::new();
+    ws.file("t.py", "import sys\nprint('a' if sys.argv[1:] == ['--list'] else '')");
+    ws.file("rulegen-expectations.toml", "[[known_failing]]\ntest = '//:gone'");
+    ws.build("", "load(':s_cases.bzl', 'CASES')\nload(':other_cases.bzl', OTHER = 'CASES')
+e2e_test_suite(name = 's', srcs = ['t.py'], backends = ['cpu'], runner = ['python3', '-B'], params = {'case': CASES}, known_failing = [{'case': 'a'}])");
+    ws.rulegen(&["discover", "//:s", "--", "--list"]).is(0);
+    assert_eq!(cases(&ws, "s_cases.bzl"), ["a"]);
 }

@@ -43,20 +43,28 @@ fn the_example_workspace_file_loads() {
 fn iree_checks_a_dozen_programs_on_the_cpu_and_catches_a_wrong_result() {
     let ws = example("iree");
     let results = ws.run(0, &["--device-limit=0"]);
-    assert_eq!((results.count("passed"), results.count("skipped")), (24, 36));
-    results.has("add__target_backends__cuda", "skipped", "cuda device").has(
-        "add__target_backends__rocm",
+    assert_eq!((results.count("passed"), results.count("skipped")), (48, 72));
+    results.has("ops__add__target_backends__cuda", "skipped", "cuda device").has(
+        "agree__add__target_backends__rocm",
         "skipped",
         "hip device",
     );
     ws.file("e2e/add.mlir", ws.read("e2e/add.mlir").replace("addf", "subf"));
     ws.rulegen(&["run", "//e2e:ops__add__target_backends__llvm-cpu"]).is(3).says("does not match");
+    let planted = "TARGETS = [{'when': 'vmvx', 'args': ['--input=4xf32=0,0,0,0']}, {'when': 'llvm-cpu', 'args': ['--input=4xf32=0,0,1,0']},";
+    ws.file("e2e/add.mlir.inputs", "--input=4xf32=1,2,3,4\n")
+        .file("e2e/BUILD.rulegen", ws.read("e2e/BUILD.rulegen").replace("TARGETS = [", planted));
+    ws.run(3, &["//e2e:agree__add__target_backends__vmvx"]).has(
+        "vmvx",
+        "failed",
+        "[2]: 3.0, and the reference has 2.0",
+    );
 }
 
 #[test]
 #[ignore = "needs lavapipe"]
 fn iree_runs_them_on_vulkan() {
-    assert_eq!(example("iree").run(0, &["--backend=vulkan-spirv"]).count("passed"), 12);
+    assert_eq!(example("iree").run(0, &["--backend=vulkan-spirv"]).count("passed"), 24);
 }
 
 #[test]
@@ -75,5 +83,20 @@ fn onnxs_node_cases_run_as_its_expectations_file_says() {
     assert_eq!(
         results.count("xfailed"),
         ws.read("rulegen-expectations.toml").matches("[[known_failing]]").count()
+    );
+}
+
+#[test]
+fn the_profilers_trace_and_database_are_checked_and_more_so_on_an_instinct_card() {
+    let mut ws = example("profiler");
+    ws.devices(serde_json::json!([{"name": "mi300", "drivers": {"hip": "0"}, "arch": "gfx942"}]));
+    assert_eq!(ws.run(0, &["--backend=cpu,hip"]).count("passed"), 4);
+    ws.file("decode/profiler.py", ws.read("decode/profiler.py").replace("if sample else", "if False else"));
+    let results = ws.run(3, &["--backend=cpu,hip"]);
+    assert_eq!(results.count("passed"), 3);
+    results.has("sampling__target_backends__hip", "failed", "Memory Usage").has(
+        "sampling__target_backends__hip",
+        "failed",
+        "it has 0 rows",
     );
 }

@@ -210,3 +210,61 @@ fn a_fault_in_the_file_names_its_line() {
     }
     ws.file(FILE, "\n[[known_failing]\n").rulegen(&["list"]).is(1).says(FILE).says("line 2");
 }
+
+#[test]
+fn what_never_began_or_failed_otherwise_is_neither_covered_nor_accepted() {
+    let ws = Workspace::new();
+    let cases = [
+        ("fixture", "def test_a(dtyp): pass", "runner = 'pytest', known_failing = ['cpu']"),
+        (
+            "listed",
+            "def test_a():\n    if 0: raise ValueError('invalid tile')\n    1 / 0",
+            "runner = 'pytest', known_failing = [{'message': 'invalid tile'}]",
+        ),
+        ("module", "", "runner = ['python3', '-m', 'nosuchtool'], known_failing = ['cpu']"),
+        ("lines", "raise ImportError('a\\nb')", "known_failing = ['cpu']"),
+        ("library", "import ctypes\nctypes.CDLL('libnosuch.so')", "known_failing = ['cpu']"),
+        ("flags", "import argparse\nargparse.ArgumentParser().parse_args()", "known_failing = ['cpu']"),
+        (
+            "said",
+            "def test_a():\n    raise ValueError('invalid ' + 'tile')",
+            "runner = 'pytest', known_failing = [{'message': '^ValueError: invalid tile'}]",
+        ),
+        (
+            "printed",
+            "def test_a():\n    print('invalid', 'tile')\n    1 / 0",
+            "runner = 'pytest', known_failing = [{'message': 'invalid tile'}]",
+        ),
+    ];
+    let suite = |(name, source, rest): (&str, &str, &str)| {
+        ws.file(&format!("{name}.py"), source);
+        format!("e2e_test_suite(name = '{name}', srcs = ['{name}.py'], backends = ['cpu'], {rest})\n")
+    };
+    let results = ws.build("", &cases.map(suite).concat()).run(3, &[]);
+    assert_eq!(results.count("failed"), 6);
+    results.has("said__target_backends__cpu", "xfailed", "").has(
+        "printed__target_backends__cpu",
+        "xfailed",
+        "",
+    );
+    let accepted = ws.rulegen(&["accept", ws.outside("results.json").to_str().unwrap()]);
+    accepted.is(0).says("no longer fails with \"invalid tile\"").says("0 added");
+}
+
+#[test]
+fn comments_stay_where_they_stood_among_exclusions() {
+    let ws = Workspace::new();
+    ws.script("t.sh", "")
+        .script("f.sh", "false")
+        .build("", "[sh_test(name = n, srcs = ['f.sh' if n == 'c' else 't.sh']) for n in ['a', 'b', 'c']]");
+    let path = "rulegen-expectations.toml";
+    ws.file(
+        path,
+        "# head\n[[known_failing]]\ntest = [\n  '//:a'  # bug 42\n]\n\n[[exclude]]\ntest = '//:b'\n# end\n",
+    )
+    .run(3, &[]);
+    ws.rulegen(&["accept", ws.outside("results.json").to_str().unwrap()]).is(0);
+    let expected =
+        "# head\n# bug 42\n\n[[exclude]]\ntest = '//:b'\n# end\n\n[[known_failing]]\ntest = \"//:c\"\n";
+    assert_eq!(ws.read(path), expected);
+}

@@ -37,6 +37,19 @@ def record(**more):
         records.write(json.dumps(entry) + "\n")
 "#;
 
+/// Only `compare` can catch the fault "value", which the reference does not have.
+const WRITES: &str = r#"
+import json, os, sqlite3
+fault, is_reference = os.environ["FAULT"], os.environ["RULEGEN_BACKEND"] == "cpu"
+assert fault != "reference" or not is_reference
+os.chdir(os.environ["TEST_UNDECLARED_OUTPUTS_DIR"])
+print("wrote", "oops" * (fault == "log"), sep="\n")
+print(1.0 if is_reference else 2.0 if fault == "value" else 1.001, file=open("n.txt", "w"))
+open("fault", "w").write("command" if fault == "command" else "")
+sqlite3.connect("p.db").executescript("create table t(a);" + "insert into t values (1)" * (fault != "table"))
+json.dump([{"ph": "X", "name": "j" if fault == "slice" else "k", "ts": 0, "dur": 1}], open("t.json", "w"))
+"#;
+
 const BUILD: &str = r#"
 load(":odd.bzl", "ARGS", "ENV", "NAMES")
 
@@ -91,6 +104,22 @@ e2e_test_suite(
     exclude = [{"mode": "skipped_always"}],
     known_failing = [{"mode": ["xfailed", "xpassed"], "message": "wrong"}, {"mode": "xfailed_compile", "stage": "compile"}],
 )
+e2e_test_suite(
+    name = "judged",
+    srcs = ["writes.py"],
+    backends = ["llvm", "cuda"],
+    reference_backend = "cpu",
+    compare = [{"rtol": 0.01}, {"when": {"arch": "sm_80"}, "atol": 0.001}],
+    built_for = ["sm_80"],
+    checks = [check.output("^wrote$", forbids = "oops"), check.sqlite("*.db", ["rules.json"]), check.trace("*.json", labels = ["k"]), check.command("judge.sh")],
+    modes = {
+        "passed": mode(wrapper = ["wrap.sh"], env = {"FAULT": "$(BACKEND)"}, checks = [check.output("^wrapped$")]),
+        "error": mode(env = {"FAULT": "reference"}),
+        "xfailed": mode(env = {"FAULT": "value"}),
+    } | {"failed_" + fault: mode(env = {"FAULT": fault}) for fault in ["value", "log", "table", "slice", "command"]},
+    known_failing = [{"mode": "xfailed", "message": "elements differ"}],
+)
+e2e_test_suite(name = "built", srcs = ["down.sh"], backends = ["cuda"], built_for = ["sm_90"], modes = {"skipped": mode()})
 sh_test(name = "slow", srcs = ["slow.sh"], timeout = 1)
 sh_test(name = "skips", srcs = ["skips.sh"], tags = ["driver=cuda"], env_inherit = ["A", "B"])
 sh_test(name = "never", srcs = ["slow.sh"], tags = ["manual"])
@@ -119,6 +148,8 @@ fn workspace() -> Workspace {
         "p/up.sh",
         r#"[ $1 != --mode=error ]; echo $BASE $1 "$(cat p/joined.txt)" >"$RULEGEN_FIXTURE_OUT/data""#,
     );
+    ws.file("p/writes.py", WRITES).file("p/rules.json", r#"{"required_tables": [{"name": "t"}]}"#);
+    ws.script("p/judge.sh", r#"[ ! -s "$2/fault" ]"#).script("p/wrap.sh", r#"echo wrapped; exec "$@""#);
     ws.script("p/down.sh", "").script("p/compile.sh", r#"[ $1 != xfailed_compile ]; cp "$2" "$3""#);
     ws.file("p/check.py", "import sys, record\ntext = open(sys.argv[1]).read()\nrecord.record(args=[text, *sys.argv[2:]])\nassert 'failed' not in text, 'wrong'");
     ws.file(
@@ -164,7 +195,7 @@ fn native(ws: &Workspace) -> (BTreeMap<String, String>, BTreeMap<String, Value>)
         };
         assert_eq!(status, expected, "{label}");
     }
-    assert_eq!((statuses.len(), records.len()), (66, 47));
+    assert_eq!((statuses.len(), records.len()), (83, 47));
     for name in ODD_NAMES {
         assert_eq!(records[&format!("//p:{name}")]["args"], json!(ODD_ARGS));
         assert_eq!(records[&format!("//p:{name} gpu")]["env"], json!([ODD_ARGS.join(" "), "cuda", "5", ""]));

@@ -155,3 +155,30 @@ e2e_test_suite(name = 'cpu', srcs = ['blind.sh'], backends = ['cpu'], fixtures =
     ws.devices(serde_json::json!([]));
     ws.run(4, &[]).has("__cpu", "skipped", "needs 1 cuda device");
 }
+
+#[test]
+fn a_server_goes_where_its_tests_can_and_lends_its_device_to_other_set_ups() {
+    let mut ws = Workspace::new();
+    let gpu = |at: u32, arch| serde_json::json!({"name": format!("g{at}"), "drivers": {"cuda": at.to_string()}, "arch": arch});
+    ws.devices([gpu(0, "sm_90"), gpu(1, "sm_70")].into_iter().collect());
+    ws.script("srv.sh", "sleep 600 &").script("t.sh", "[ -n \"$CUDA_VISIBLE_DEVICES\" ]").build("", "
+fixture(name = 'own', src = 'srv.sh', driver = 'cuda')
+e2e_test_suite(name = 'old', srcs = ['t.sh'], backends = ['cuda'], fixtures = [':own'], exclude = [{'arch': 'sm_90'}])
+fixture(name = 'srv', src = 'srv.sh', driver = 'cuda', cache = True, params = ['x'])
+fixture(name = 'ref', src = 't.sh', driver = 'cuda', cache = True, params = ['y'])
+e2e_test_suite(name = 'm', srcs = ['t.sh'], backends = ['cuda'], fixtures = [':srv', ':ref'], params = {'x': [1, 2, 3], 'y': [1, 2]})");
+    assert_eq!(ws.run(0, &["-j4"]).count("passed"), 7);
+    assert_eq!(ws.run(0, &["//:m", "--device-limit=1"]).count("passed"), 6);
+}
+
+#[test]
+fn the_order_of_the_list_does_not_decide_how_many_are_alive() {
+    let ws = Workspace::new();
+    ws.script("t.sh", "")
+        .script("up.sh", "mkdir \"$MARKS/alive\"")
+        .script("down.sh", "rmdir \"$MARKS/alive\"");
+    ws.build("", "fixture(name = 'x', src = 't.sh', cache = True, params = ['x'])
+fixture(name = 'y', src = 'up.sh', teardown = 'down.sh', cache = True, params = ['y'])
+e2e_test_suite(name = 's', srcs = ['t.sh'], backends = ['cpu'], fixtures = [':x', ':y'], params = {'x': [1, 2], 'y': range(9)})");
+    assert_eq!(ws.run(0, &["-j1"]).count("passed"), 18);
+}

@@ -2,7 +2,10 @@
 //! `scripts/test --all` runs it.
 
 mod bad_input;
+mod bundle;
+mod checks;
 mod commands;
+mod compare;
 mod discover;
 mod emit;
 mod examples;

@@ -11,7 +11,8 @@ use serde_json::{Value, json};
 
 pub const RULEGEN: &str = env!("CARGO_BIN_EXE_rulegen");
 pub const PROJECT: &str = env!("CARGO_MANIFEST_DIR");
-pub const LOAD: &str = "load(\"@rulegen//rules:defs.bzl\", \"e2e_test_suite\", \"fixture\")\n";
+pub const LOAD: &str =
+    "load(\"@rulegen//rules:defs.bzl\", \"check\", \"e2e_test_suite\", \"fixture\", \"mode\")\n";
 
 /// Shell functions for test scripts. `hold NAME` fails if two scripts are inside it at once;
 /// `await NAME` waits for a mark, and fails if that never comes.

@@ -127,9 +127,11 @@ pub fn compare(
         let distances = pairs.map(|(at, (a, b))| (at, (ours.integer(a) - theirs.integer(b)).abs()));
         distances.filter(|(_, distance)| *distance > 0).for_each(|(at, distance)| note(at, distance as f64));
     } else if [ours.kind, theirs.kind].contains(&TypeChar::Complex) {
+        let is_single = ours.precision().max(theirs.precision()) <= 4;
+        let round = |exact: f64| if is_single { (exact as f32).into() } else { exact };
         for (at, (a, b)) in pairs.map(|(at, (a, b))| (at, (ours.complex(a), theirs.complex(b)))) {
-            let (distance, size) = ((a.0 - b.0).hypot(a.1 - b.1), b.0.hypot(b.1));
-            let allowed = tolerance.atol + tolerance.rtol * size;
+            let (distance, size) = (round(round(a.0 - b.0).hypot(round(a.1 - b.1))), round(b.0.hypot(b.1)));
+            let allowed = round(round(tolerance.atol) + round(round(tolerance.rtol) * size));
             let both_nan = [a, b].iter().all(|(re, im)| re.is_nan() || im.is_nan());
             if !((distance <= allowed && size.is_finite()) || a == b || both_nan) {
                 note(at, beyond(distance, allowed));

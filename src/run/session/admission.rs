@@ -21,6 +21,7 @@ impl Session<'_> {
     /// `roots` are in the order of the plan, so a reference that is one comes before its tests.
     pub(super) fn decide_all(&mut self, roots: &[ActionId]) {
         roots.iter().for_each(|id| self.decide(*id));
+        self.regroup();
     }
 
     fn decide(&mut self, id: ActionId) {
@@ -64,7 +65,7 @@ impl Session<'_> {
                 )
             }
         };
-        self.count_fixture_users(id, tally.tasks(id).count());
+        self.count_fixture_users(id, tally.tasks(id).count(), &demand.candidates);
         let reference =
             action.test().and_then(|test| test.reference()).filter(|_| options.reference.is_none());
         let awaited: Vec<ActionId> = action.after.iter().copied().chain(reference).collect();

@@ -44,6 +44,12 @@ pub struct Instance {
     pub uses: Vec<InstanceId>,
     /// The tasks that have it or are still to get it, and the live instances that use it.
     users: usize,
+    /// How many tasks of the run use it.
+    all_users: usize,
+    /// The devices on which a server of its could serve its tests.
+    suitable: Vec<usize>,
+    /// The server on whose devices its set-up runs, since there are no others.
+    pub lender: Option<InstanceId>,
     last_user: ActionId,
     waiters: Vec<Task>,
     /// What its users get: its folder, and the variables that its set-up wrote.
@@ -85,6 +91,18 @@ impl Fixtures {
         instances.iter().find_map(|id| self[*id].kept.as_ref())
     }
 
+    /// The instances on whose servers' devices a set-up would run.
+    pub fn hosts_of(&self, id: InstanceId) -> Vec<InstanceId> {
+        self[id].uses.iter().copied().chain(self[id].lender).collect()
+    }
+
+    /// Finds a set-up that can get no device a server that one of its waiting tasks holds.
+    pub fn find_lender(&mut self, id: InstanceId) -> bool {
+        let mut held = self[id].waiters.iter().flat_map(|task| &task.fixtures);
+        let lender = held.find(|held| self[**held].kept.is_some()).copied();
+        std::mem::replace(&mut self.instances[id].lender, lender).is_none() && lender.is_some()
+    }
+
     pub fn server_of(&mut self, id: InstanceId) -> &mut Option<Pid> {
         &mut self.instances[id].server
     }
@@ -92,6 +110,13 @@ impl Fixtures {
     fn add(&mut self, action: ActionId) -> InstanceId {
         self.instances.push(Instance { action, ..Instance::default() });
         self.instances.len() - 1
+    }
+}
+
+/// Keeps the devices that are also in `wanted`, if at least `fewest` are.
+fn narrow(devices: &mut Vec<usize>, wanted: &[usize], fewest: usize) {
+    if devices.iter().filter(|at| wanted.contains(at)).count() >= fewest {
+        devices.retain(|at| wanted.contains(at));
     }
 }
 
@@ -110,23 +135,38 @@ impl<'a> Session<'a> {
     }
 
     /// Every user is counted before any starts, so that a shared fixture is made only once.
-    pub(super) fn count_fixture_users(&mut self, test: ActionId, tasks: usize) {
+    pub(super) fn count_fixture_users(&mut self, test: ActionId, tasks: usize, candidates: &[usize]) {
         for &fixture in self.action(test).fixtures() {
             if self.is_shared(fixture) {
                 let id =
                     self.fixtures.shared.get(&fixture).copied().unwrap_or_else(|| self.fixtures.add(fixture));
                 self.fixtures.shared.insert(fixture, id);
-                self.fixtures.instances[id].users += tasks;
+                let instance = &mut self.fixtures.instances[id];
+                (instance.users, instance.all_users) = (instance.users + tasks, instance.all_users + tasks);
+                if instance.suitable.is_empty() {
+                    instance.suitable = candidates.to_vec();
+                }
+                narrow(&mut instance.suitable, candidates, 1);
             }
         }
     }
 
     pub(super) fn await_admission(&mut self, task: Task) {
         let all = self.action(task.action).fixtures();
-        let shared: Vec<ActionId> = all.iter().copied().filter(|id| self.is_shared(*id)).collect();
+        let mut shared: Vec<ActionId> = all.iter().copied().filter(|id| self.is_shared(*id)).collect();
+        // Groups go in this order, so the fixture with the most values, and the fewest users, is the soonest done with.
+        shared.sort_by_key(|id| self.fixtures[self.fixtures.shared[id]].all_users);
         self.fixtures.numbers += 1;
         let own = if shared.len() < all.len() { self.fixtures.numbers } else { 0 };
         self.fixtures.waiting.entry((shared, own)).or_default().push(task);
+    }
+
+    /// Sorts the waiting tasks again, now that every user has been counted.
+    pub(super) fn regroup(&mut self) {
+        std::mem::take(&mut self.fixtures.waiting)
+            .into_values()
+            .flatten()
+            .for_each(|task| self.await_admission(task));
     }
 
     /// Lets the next group begin, if that makes no new fixture or few groups are under way.
@@ -157,12 +197,13 @@ impl<'a> Session<'a> {
         for &fixture in &all[task.fixtures.len()..] {
             if let Some(reason) = self.stopped {
                 return self.settle(task, Settlement::new(Status::Cancelled, reason));
-            } else if let Some(settlement) = self.fixtures.failed.get(&fixture) {
+            } else if let Some(settlement) = all.iter().find_map(|id| self.fixtures.failed.get(id)) {
                 return self.settle(task, settlement.clone());
             }
             let id = self.fixtures.shared.get(&fixture).copied().unwrap_or_else(|| {
                 let id = self.fixtures.add(fixture);
-                self.fixtures.instances[id].users = 1;
+                let instance = &mut self.fixtures.instances[id];
+                (instance.users, instance.suitable) = (1, self.open[&task.action].demand.candidates.clone());
                 id
             });
             task.fixtures.push(id);
@@ -191,12 +232,16 @@ impl<'a> Session<'a> {
 
     pub(super) fn requeue_set_up(&mut self, id: InstanceId) {
         let needs = self.fixture(self.fixtures[id].action).setup.needs.as_deref();
-        let candidates = match needs.map(|needs| self.run.machine.decide(needs)) {
+        let mut candidates = match needs.map(|needs| self.run.machine.decide(needs)) {
             Some(Decision::Run(candidates)) => candidates,
             _ => Vec::new(),
         };
+        let hosts = self.fixtures.hosts_of(id);
+        if self.fixtures.kept_by(&hosts).is_none() {
+            narrow(&mut candidates, &self.fixtures[id].suitable, needs.map_or(0, |needs| needs.count));
+        }
         let demand = Demand { alone: true, ..demand_for(needs, candidates) };
-        match self.on_servers_devices(demand, &self.fixtures[id].uses) {
+        match self.on_servers_devices(demand, &hosts) {
             Ok(demand) => self.scheduler.push(&demand, u64::MAX - 1, Item::SetUp(id)),
             Err(settlement) => self.fail_fixture(id, settlement),
         }
@@ -229,6 +274,11 @@ impl<'a> Session<'a> {
             self.fixtures.instances[id].kept = Some((grant, self.resources.add_private_lock()));
         } else {
             self.release(&grant);
+        }
+        // A server on borrowed devices needs their lease to last.
+        if let Some(lender) = self.fixtures[id].lender.filter(|_| self.fixtures[id].server.is_some()) {
+            self.fixtures.instances[lender].users += 1;
+            self.fixtures.instances[id].uses.push(lender);
         }
         self.fixtures.instances[id].state = State::Made;
         let label = &self.action(self.fixtures[id].action).label;

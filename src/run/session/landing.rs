@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::{Flight, Item, Session, Settlement};
 use crate::event::{Attempt, Ending, Event, Retirement};
-use crate::plan::{ActionId, Program, ProgramKind};
+use crate::plan::{ActionId, Program, ProgramKind, Test};
 use crate::process::Exit;
 use crate::run::tally::Task;
 use crate::spec::{Stage, Status};
@@ -78,6 +78,14 @@ impl Session<'_> {
             ((status, reason), _) if stage == Stage::Compile && !status.is_pass() => {
                 (status, format!("compile: {reason}"))
             }
+            ((Status::Skipped, reason), _)
+                if reason == judge::NO_CASE && test.is_some_and(Test::names_gtest_cases) =>
+            {
+                (
+                    Status::Error,
+                    "its --gtest_filter matches no case of the program; discover them again".to_owned(),
+                )
+            }
             (judged, _) => judged,
         };
         let failure =
@@ -93,6 +101,7 @@ impl Session<'_> {
             self.deciding_devices(item, places).iter().map(|device| device.name.clone()).collect();
         let attempt = Attempt {
             checks_failed: false,
+            missing_message: None,
             facts_from,
             shard,
             run,
@@ -131,7 +140,7 @@ impl Session<'_> {
             // `--run-excluded` only asks whether it passes by now.
             Some(exclusion) => {
                 self.open_mut(id).tally.mark_excluded();
-                if attempt.status.is_failure() {
+                if attempt.status.is_failure() && attempt.failure.is_some() {
                     (attempt.status, attempt.reason) =
                         (Status::Xfailed, format!("still fails; {}", exclusion.wording()));
                 }

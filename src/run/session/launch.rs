@@ -73,7 +73,7 @@ impl<'a> Session<'a> {
             ),
             Item::SetUp(id) => (
                 self.fixture(self.fixtures[*id].action).setup.needs.as_ref(),
-                self.fixtures.kept_by(&self.fixtures[*id].uses),
+                self.fixtures.kept_by(&self.fixtures.hosts_of(*id)),
             ),
             Item::TearDown(id) => {
                 (self.fixture(self.fixtures[*id].action).setup.needs.as_ref(), self.fixtures.kept_by(&[*id]))

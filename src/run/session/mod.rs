@@ -214,12 +214,24 @@ impl<'a> Session<'a> {
     /// Nothing runs and nothing can start, so what waits needs a device that a fixture's server
     /// keeps. The rest of that fixture's users must go first.
     fn get_unstuck(&mut self) {
-        if !self.drop_the_hopeless() && !self.admit_a_group(true) {
+        if !self.drop_the_hopeless() && !self.admit_a_group(true) && !self.lend_devices() {
             let settlement =
                 Settlement::new(Status::Error, "the devices that it needs are kept by a fixture's server");
             let items = self.scheduler.take_out(|_| true);
             items.into_iter().for_each(|item| self.give_up(item, &settlement));
         }
+    }
+
+    /// Moves the set-ups that wait for a device to those of their tasks' servers.
+    fn lend_devices(&mut self) -> bool {
+        let mut lent = Vec::new();
+        for item in self.scheduler.take_out(|item| matches!(item, Item::SetUp(_))) {
+            if let Item::SetUp(id) = item {
+                lent.push(self.fixtures.find_lender(id));
+                self.requeue_set_up(id);
+            }
+        }
+        lent.contains(&true)
     }
 
     fn give_up(&mut self, item: Item, settlement: &Settlement) {
