@@ -56,7 +56,8 @@ print(np.allclose(np.load("llvm.npy"), np.load("cpu.npy"), rtol=1e-5, atol=0, eq
 COMPARE = """
 load("@rulegen//rules:defs.bzl", "e2e_test_suite")
 e2e_test_suite(
-    name = "s", srcs = ["deliver.sh"], backends = ["llvm"], reference_backend = "cpu", compare = {"rtol": 1e-5}
+    name = "s", srcs = ["deliver.sh"], backends = ["llvm"],
+    reference_backend = "cpu", compare = {"rtol": 1e-5}
 )
 """
 

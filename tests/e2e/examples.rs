@@ -53,7 +53,7 @@ fn iree_checks_a_dozen_programs_on_the_cpu_and_catches_a_wrong_result() {
     ws.rulegen(&["run", "//e2e:ops__add__target_backends__llvm-cpu"]).is(3).says("does not match");
     let planted = "TARGETS = [{'when': 'vmvx', 'args': ['--input=4xf32=0,0,0,0']}, {'when': 'llvm-cpu', 'args': ['--input=4xf32=0,0,1,0']},";
     ws.file("e2e/add.mlir.inputs", "--input=4xf32=1,2,3,4\n")
-        .file("e2e/BUILD.rulegen", ws.read("e2e/BUILD.rulegen").replace("TARGETS = [", planted));
+        .file("e2e/iree_suite.bzl", ws.read("e2e/iree_suite.bzl").replace("TARGETS = [", planted));
     ws.run(3, &["//e2e:agree__add__target_backends__vmvx"]).has(
         "vmvx",
         "failed",
