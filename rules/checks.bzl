@@ -77,6 +77,8 @@ def check_entries(checks, within):
         if not hasattr(each, "written"):
             fail("checks: expected check.output(...) or one of its kin, got %r" % (each,))
         when = each.when if type(each.when) == "dict" else {"backend": each.when}
+        if within and "mode" in when:
+            fail("a mode's own check cannot have \"mode\" in its \"when\"")
         entries.append(("checks", {"data": each.data, "when": when | within, "written": each.written}, "the \"when\" of a check"))
     return entries
 

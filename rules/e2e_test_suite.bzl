@@ -97,7 +97,7 @@ def _for_comparison(attrs, column, reference):
         return attrs | {"reference": ":" + reference}
     if not column.is_helper:
         return attrs
-    judged = ["checks", "excluded", "known_failing"]
+    judged = ["excluded", "known_failing"]
     return {key: value for key, value in attrs.items() if key not in judged} | {"helper": True, "tags": attrs["tags"] + ["manual"]}
 
 def _describe(column, source):
@@ -217,6 +217,8 @@ def e2e_test_suite(
     entries += compare_entries(compare) if compares else []
     entries += [(section, entry, section) for section, given in sections.items() for entry in _as_list(section, given or [])]
     entries += rulegen.expectations(name)
+    if not compares and [entry for entry in overrides or [] if type(entry) == "dict" and "compare" in entry]:
+        fail("overrides sets tolerances, but the suite has no compare")
     changes = entries and changes_by_cell(entries, [
         struct(backend = column.backend, driver = column.driver, axes = column.axes, src = source.text, stem = source.stem)
         for column in columns

@@ -126,7 +126,13 @@ fn dispatch(cli: Cli) -> Result {
         Command::Accept(args) => accept::accept(args),
         Command::Bundle(args) => bundle::bundle(args),
         Command::Examine { dossier } => {
-            let objections = serde_json::from_str::<crate::judge::Dossier>(&dossier)?.objections();
+            let objections = serde_json::from_str::<crate::judge::Dossier>(&dossier)?
+                .objections()
+                .unwrap_or_else(|error| {
+                    eprintln!("{error:#}");
+                    // As a program that cannot start, which no known failure covers.
+                    std::process::exit(126)
+                });
             print(|out| objections.iter().try_for_each(|objection| writeln!(out, "{objection}")))?;
             Ok(if objections.is_empty() { Code::Success } else { Code::TestsFailed })
         }

@@ -35,7 +35,7 @@ pub struct Args {
     /// Write the results as JSON
     #[arg(long, value_name = "FILE", value_parser = parse_results)]
     results: Option<PathBuf>,
-    /// Keep logs and scratch files here [default: rulegen-out]
+    /// The folder in which to keep rulegen-out [default: the workspace root]
     #[arg(long, value_name = "DIR")]
     output_dir: Option<PathBuf>,
     /// Run an emitted plan, and read no Starlark
@@ -130,10 +130,8 @@ pub fn run(mut args: Args) -> Result {
     let mut promises = args.select.promises(&args.require, &setting.lanes, &setting.drivers)?;
     promises.extend(&setting.promises);
     let prober = args.devices.prober(&root, &setting.drivers)?;
-    let output = match &args.output_dir {
-        Some(folder) => super::emit::resolve(folder)?,
-        None => run::make_output_folder(&root).blame(Code::Machine)?,
-    };
+    let beside = args.output_dir.as_deref().map(super::emit::resolve).transpose()?;
+    let output = run::make_output_folder(beside.as_ref().unwrap_or(&root)).blame(Code::Machine)?;
     let folder = RunFolder::new(&output).blame(Code::Machine)?;
     let options = options(&args, &plan, root, &folder.path)?;
 

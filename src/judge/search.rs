@@ -2,13 +2,16 @@
 
 use std::fs::File;
 use std::io::Read;
-use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use encoding_rs_io::DecodeReaderBytesBuilder;
 use regex_automata::hybrid::dfa::DFA;
 use regex_automata::nfa::thompson;
 use regex_automata::util::{start, syntax};
+
+/// How many bytes are shown on each side of a match's end.
+const SHOWN: usize = 100;
 
 /// The line on which the first match ends. `^` and `$` match at every line, and no log is an empty one.
 pub fn first_match(log: Option<&Path>, pattern: &str) -> Result<Option<String>> {
@@ -27,30 +30,29 @@ pub fn first_match(log: Option<&Path>, pattern: &str) -> Result<Option<String>> 
         build(true).or_else(|| build(false)).with_context(|| format!("cannot search for /{pattern}/"))?;
     let mut cache = dfa.create_cache();
     let mut state = dfa.start_state(&mut cache, &start::Config::new())?;
-    let mut file = File::open(log.unwrap_or(Path::new("/dev/null")))?;
-    let (mut buffer, mut offset) = (vec![0; 1 << 16], 0);
+    let file = File::open(log.unwrap_or(Path::new("/dev/null")))?;
+    let mut text = DecodeReaderBytesBuilder::new().encoding(Some(encoding_rs::UTF_8)).build(file);
+    let mut window = Vec::new();
     loop {
-        let length = file.read(&mut buffer)?;
-        if length == 0 {
-            let matched = dfa.next_eoi_state(&mut cache, state)?.is_match();
-            return Ok(matched.then(|| line_at(&file, offset)));
+        window.drain(..window.len().saturating_sub(SHOWN));
+        let seen = window.len();
+        if text.by_ref().take(1 << 16).read_to_end(&mut window)? == 0 {
+            return Ok(dfa.next_eoi_state(&mut cache, state)?.is_match().then(|| line_at(&window, seen)));
         }
-        for (at, byte) in buffer[..length].iter().enumerate() {
+        for (at, byte) in window.iter().enumerate().skip(seen) {
             state = dfa.next_state(&mut cache, state, *byte)?;
             // A match shows one byte after its end.
             if state.is_match() {
-                return Ok(Some(line_at(&file, offset + at as u64)));
+                return Ok(Some(line_at(&window, at)));
             }
         }
-        offset += length as u64;
     }
 }
 
-/// At most 200 bytes of the line that holds the byte before `end`.
-fn line_at(file: &File, end: u64) -> String {
-    let (start, mut around) = (end.saturating_sub(120), [0; 200]);
-    let length = file.read_at(&mut around, start).unwrap_or(0);
-    let (before, after) = around[..length].split_at(((end - start) as usize).saturating_sub(1).min(length));
+/// The part of its line that is near the byte before `end`.
+fn line_at(text: &[u8], end: usize) -> String {
+    let (before, after) = text.split_at(end.saturating_sub(1));
+    let (before, after) = (&before[before.len().saturating_sub(SHOWN)..], &after[..after.len().min(SHOWN)]);
     let is_break = |byte: &u8| *byte == b'\n';
     let line = [before.rsplit(is_break).next(), after.split(is_break).next()]
         .map(Option::unwrap_or_default)

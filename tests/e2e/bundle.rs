@@ -40,7 +40,7 @@ e2e_test_suite(name = 's', srcs = ['t.py'], backends = ['llvm', 'cuda'], deps = 
 }
 
 #[test]
-fn a_bundle_replaces_only_a_bundle() {
+fn neither_a_bundle_nor_a_run_replaces_a_file_of_the_users() {
     let ws = Workspace::new();
     ws.script("a.sh", "")
         .script("b.sh", "")
@@ -49,5 +49,12 @@ fn a_bundle_replaces_only_a_bundle() {
     ws.rulegen(&["bundle", "--out=dist", "//:a"]).is(0);
     assert!(!ws.root.join("dist/files/b.sh").exists());
     ws.file("mine/run", "mine").rulegen(&["bundle", "--out=mine"]).fails();
-    assert_eq!(ws.read("mine/run"), "mine");
+    ws.file("mine/runs/1/data", "").file("mine/latest", "mine");
+    for _ in 0..7 {
+        ws.run(0, &["--output-dir=mine", "//:a"]);
+    }
+    assert_eq!(
+        ["run", "runs/1/data", "latest"].map(|path| ws.read(&format!("mine/{path}"))),
+        ["mine", "", "mine"]
+    );
 }

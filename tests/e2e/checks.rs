@@ -23,12 +23,13 @@ fn output_is_searched_from_its_first_line_to_its_last() {
     let ws = Workspace::new();
     ws.script(
         "t.sh",
-        r"echo first; printf '\xff\n'; seq 300000; echo 'late WARNING 7'; seq 100000; printf last",
+        r"echo first; printf 'a \xff b\n'; seq 300000; echo 'late WARNING 7'; seq 100000; printf last",
     );
     let cases = [
         (r"check.output(matches = ['^first$', r'299999\n300000', 'last$'], forbids = ['ERROR'])", ""),
         ("check.output(matches = ['first', '^irst'])", "nothing in the log matches /^irst/"),
         (r"check.output(forbids = [r'\bWARNING \d'])", "late WARNING 7"),
+        ("check.output(forbids = ['a.*b'])", "is forbidden"),
     ];
     hold(&ws, "t.sh", &cases.map(|(check, objection)| (check.to_owned(), objection)));
     ws.build("", "check.output(matches = ['('])")
@@ -155,4 +156,39 @@ fn each_mode_has_its_own_wrapper_environment_and_checks() {
     'c': mode(checks = [check.output('x y')])})",
     );
     assert_eq!(ws.run(3, &[]).statuses().into_values().collect::<Vec<_>>(), ["passed", "passed", "failed"]);
+}
+
+#[test]
+fn a_check_that_checks_nothing_is_never_green() {
+    let ws = Workspace::new();
+    ws.file(
+        "t.py",
+        "import os, sqlite3\nc = sqlite3.connect(os.environ['TEST_UNDECLARED_OUTPUTS_DIR'] + '/a?.db')
+c.executescript('pragma journal_mode = wal; create table t(a); insert into t values (1)')\nc.close()",
+    );
+    ws.file("defines.py", "def test_a():\n    assert False")
+        .script("skips.sh", "exit 77")
+        .file("cut.json", "{oops");
+    ws.file("slip.json", r#"{"required_tables": [{"name": "t", "min_row": 5}]}"#);
+    ws.file("good.json", r#"{"required_tables": [{"name": "t", "_comment": "x", "requires": "y"}]}"#);
+    let suite = |rest: &str| {
+        ws.build("", &format!("e2e_test_suite(name = 's', srcs = ['t.py'], backends = ['llvm'], {rest})"))
+    };
+    for (check, status, reason) in [
+        ("command('defines.py')", "error", "never runs them"),
+        ("command('skips.sh')", "error", "checked nothing"),
+        ("sqlite('*', ['cut.json'])", "failed", "cut.json"),
+        ("sqlite('*', ['slip.json'])", "failed", "min_rows"),
+    ] {
+        suite(&format!("checks = [check.{check}], known_failing = ['llvm']"))
+            .run(3, &[])
+            .has("llvm", status, reason);
+    }
+    let compared = "reference_backend = 'cpu', compare = True, checks = ";
+    suite(&format!("{compared}[check.sqlite('*', ['good.json'], when = 'llvm')]")).run(0, &[]);
+    suite(&format!("{compared}[check.output('nope', when = 'cpu')]")).run(3, &[]).has("llvm", "error", "cpu");
+    suite("overrides = [{'when': 'llvm', 'compare': {'atol': 1}}]")
+        .rulegen(&["run"])
+        .is(1)
+        .says("has no compare");
 }

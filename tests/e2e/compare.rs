@@ -63,6 +63,7 @@ fn text_and_json_have_tolerances_and_all_else_must_be_equal() {
         ("a.json", r#"{"b": [Infinity]}"#, r#"{"b": [-Infinity]}"#, "$.b[0]: Infinity"),
         ("a.json", "[1001]", "[1000]", "$[0]: 1001"),
         ("a.json", "{}", r#"{"k": 1}"#, "$.k is missing"),
+        ("a.txt", "3e412345", "4e498765", "1 of 1 elements"),
         ("a.bin", "\0 1.001", "\0 1.000", "at byte 6"),
         ("a.txt", "", "1", "a.txt is missing"),
         ("a.txt", "1", "", "a.txt is extra"),
@@ -116,4 +117,12 @@ fn the_reference_runs_once_under_every_runner_and_its_failure_is_an_error() {
         );
         assert_eq!(ws.run(0, &["//:s__t__case__off__target_backends__vmvx"]).tests().len(), 1);
     }
+}
+
+#[test]
+fn each_run_is_compared_with_the_references_run_of_the_same_seed() {
+    let ws = Workspace::new();
+    ws.script("t.sh", r#"echo $TEST_RANDOM_SEED >"$TEST_UNDECLARED_OUTPUTS_DIR/n""#);
+    ws.build("", "e2e_test_suite(name = 's', srcs = ['t.sh'], backends = ['llvm'], reference_backend = 'cpu', compare = True)");
+    assert_eq!(ws.run(0, &["--runs_per_test=3"]).test("llvm")["attempts"].as_array().unwrap().len(), 3);
 }

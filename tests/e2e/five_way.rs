@@ -37,11 +37,12 @@ def record(**more):
         records.write(json.dumps(entry) + "\n")
 "#;
 
-/// Only `compare` can catch the fault "value", which the reference does not have.
+/// Leaves the fault that FAULT names. A reference has none but its own.
 const WRITES: &str = r#"
 import json, os, sqlite3
 fault, is_reference = os.environ["FAULT"], os.environ["RULEGEN_BACKEND"] == "cpu"
 assert fault != "reference" or not is_reference
+fault = "" if is_reference else fault
 os.chdir(os.environ["TEST_UNDECLARED_OUTPUTS_DIR"])
 print("wrote", "oops" * (fault == "log"), sep="\n")
 print(1.0 if is_reference else 2.0 if fault == "value" else 1.001, file=open("n.txt", "w"))

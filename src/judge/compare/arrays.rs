@@ -69,8 +69,9 @@ fn compare(mut actual: impl Data, mut wanted: impl Data, tolerance: Tolerance) -
     let shape = theirs.shape();
     ensure!(ours.shape() == shape, "its shape is {:?}, and the reference has {shape:?}", ours.shape());
     let Some((own, other)) = Element::of(&ours.dtype()).zip(Element::of(&theirs.dtype())) else {
-        let [own, other] = [&ours, &theirs].map(|header| (header.dtype().descr(), header.order()));
-        ensure!(own == other, "its dtype and order are {own:?}, and the reference has {other:?}");
+        let [own, other] = [&ours, &theirs]
+            .map(|header| format!("{} in {:?} order", header.dtype().descr(), header.order()));
+        ensure!(own == other, "it is stored as {own}, and the reference as {other}");
         return compare_bytes(actual, wanted);
     };
     let Some(count) = shape.iter().try_fold(1u64, |count, size| count.checked_mul(*size)) else {

@@ -42,7 +42,8 @@ fn compare_files(actual: &Path, wanted: &Path, tolerance: Tolerance) -> Result<(
     match wanted.extension().and_then(|extension| extension.to_str()) {
         Some("npy") => arrays::compare_npy(actual, wanted, tolerance),
         Some("npz") => arrays::compare_npz(actual, wanted, tolerance),
-        Some("json") => json::compare(actual, wanted, tolerance),
+        Some("json") => compare_bytes(File::open(actual)?, File::open(wanted)?)
+            .or_else(|_| json::compare(actual, wanted, tolerance)),
         _ if text::is_text(wanted)? => text::compare(actual, wanted, tolerance),
         _ => compare_bytes(File::open(actual)?, File::open(wanted)?),
     }
@@ -101,6 +102,12 @@ fn excess_of_text(actual: &str, wanted: &str, tolerance: Tolerance) -> Option<f6
             actual == wanted || actual.parse::<i128>().ok().is_some_and(|own| Ok(own) == wanted.parse());
         return (!same).then(|| (a - b).abs());
     }
+    // What is too large for a float, such as a checksum with one "e", is no infinity.
+    let overflows =
+        |text: &str, value: f64| value.is_infinite() && text.ends_with(|c: char| c.is_ascii_digit());
+    if overflows(actual, a) || overflows(wanted, b) {
+        return (actual != wanted).then_some(f64::INFINITY);
+    }
     excess(a, b, tolerance, |exact| exact)
 }
 
@@ -123,6 +130,6 @@ impl Differences {
 
     fn verdict(self, Tolerance { atol, rtol }: Tolerance) -> Result<()> {
         let Differences { compared, count, worst: Some((_, worst)) } = self else { return Ok(()) };
-        bail!("{count} of {compared} elements differ (atol={atol:e}, rtol={rtol:e}); the worst is at {worst}")
+        bail!("{count} of {compared} elements differ (atol={atol:?}, rtol={rtol:?}); the worst is at {worst}")
     }
 }

@@ -37,8 +37,10 @@ pub struct Reference {
 }
 
 impl Dossier {
-    /// Everything that is wrong. What cannot be read is wrong too.
-    pub fn objections(&self) -> Vec<String> {
+    /// Everything that is wrong. An output that cannot be read is wrong too, and only a faulty rules file is an error.
+    pub fn objections(&self) -> Result<Vec<String>> {
+        // SQLite may put files beside a database.
+        let own = files_in(self.outputs.as_deref());
         let mut all = Vec::new();
         let mut note = |what: &str, found: Result<Vec<String>>| {
             let found = found.unwrap_or_else(|error| vec![format!("{error:#}")]);
@@ -50,7 +52,8 @@ impl Dossier {
                     note("check.output", self.of_log(matches, forbids))
                 }
                 Examination::Sqlite { file, rules } => {
-                    note("check.sqlite", self.of_files(file, |path| sqlite::objections(path, rules)))
+                    let rules = sqlite::read_rules(rules)?;
+                    note("check.sqlite", self.of_files(file, |path| sqlite::objections(path, &rules)))
                 }
                 Examination::Trace(check) => {
                     note("check.trace", self.of_files(&check.file, |path| trace::objections(path, check)))
@@ -58,10 +61,10 @@ impl Dossier {
             }
         }
         if let Some(Reference { outputs, tolerance }) = &self.reference {
-            let [actual, wanted] = [&self.outputs, outputs].map(|folder| files_in(folder.as_deref()));
-            note("compare", actual.and_then(|actual| Ok(compare_folders(&actual, &wanted?, *tolerance))));
+            let wanted = files_in(outputs.as_deref());
+            note("compare", own.and_then(|actual| Ok(compare_folders(&actual, &wanted?, *tolerance))));
         }
-        all
+        Ok(all)
     }
 
     fn of_log(&self, matches: &[String], forbids: &[String]) -> Result<Vec<String>> {

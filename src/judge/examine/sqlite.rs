@@ -3,13 +3,14 @@
 use std::cmp::Ordering;
 use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
+use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
 use rusqlite::types::Value;
 use rusqlite::{Connection, OpenFlags};
 use serde::Deserialize;
-use serde_json::Value as Json;
+use serde_json::{Map, Value as Json};
 
-use crate::file;
+use crate::{file, suggest};
 
 #[derive(Deserialize)]
 struct Rules {
@@ -17,7 +18,7 @@ struct Rules {
 }
 
 #[derive(Deserialize)]
-struct TableRule {
+pub struct TableRule {
     name: Option<String>,
     name_prefix: Option<String>,
     #[serde(default)]
@@ -25,6 +26,8 @@ struct TableRule {
     min_rows: Option<i64>,
     #[serde(default)]
     validation_queries: Vec<Query>,
+    #[serde(flatten)]
+    others: Map<String, Json>,
 }
 
 #[derive(Deserialize)]
@@ -37,6 +40,8 @@ struct Query {
     error_message: String,
     #[serde(default)]
     comparison: Comparison,
+    #[serde(flatten)]
+    others: Map<String, Json>,
 }
 
 #[derive(Clone, Copy, Default, Deserialize)]
@@ -51,8 +56,46 @@ enum Comparison {
     LessThanOrEqual,
 }
 
-pub fn objections(database: &Path, rules_files: &[String]) -> Result<Vec<String>> {
-    let connection = Connection::open_with_flags(database, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
+/// ROCm's files have more keys than these, so another is refused only if it looks like a slip.
+const KEYS: [&str; 8] = [
+    "name",
+    "name_prefix",
+    "required_columns",
+    "min_rows",
+    "validation_queries",
+    "expected_result",
+    "error_message",
+    "comparison",
+];
+
+pub fn read_rules(paths: &[String]) -> Result<Vec<TableRule>> {
+    let mut all = Vec::new();
+    for path in paths {
+        let Rules { required_tables } = file::read_json(Path::new(path))?;
+        ensure!(!required_tables.is_empty(), "{path} has no rule");
+        for rule in &required_tables {
+            ensure!(
+                rule.name.is_some() || rule.name_prefix.is_some(),
+                "{path}: a rule needs \"name\" or \"name_prefix\""
+            );
+            let of_queries = rule.validation_queries.iter().flat_map(|query| query.others.keys());
+            for key in rule.others.keys().chain(of_queries).filter(|key| !KEYS.contains(&key.as_str())) {
+                let hint = suggest::hint(key, KEYS);
+                ensure!(hint.is_empty(), "{path}: unknown key {key:?}{hint}");
+            }
+        }
+        all.extend(required_tables);
+    }
+    Ok(all)
+}
+
+pub fn objections(database: &Path, rules: &[TableRule]) -> Result<Vec<String>> {
+    // Even read-only, SQLite makes files beside a database in WAL mode, unless it is called immutable.
+    let is_whole =
+        ["-wal", "-journal"].iter().all(|end| !Path::new(&format!("{}{end}", database.display())).exists());
+    let name = percent_encode(database.as_os_str().as_encoded_bytes(), NON_ALPHANUMERIC);
+    let flags = OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_URI;
+    let connection = Connection::open_with_flags(format!("file:{name}?immutable={is_whole}"), flags)?;
     // An attached database would be open to writing.
     connection.pragma_update(None, "query_only", true)?;
     let tables = texts(
@@ -61,23 +104,18 @@ pub fn objections(database: &Path, rules_files: &[String]) -> Result<Vec<String>
         [],
     )?;
     let mut objections = Vec::new();
-    for path in rules_files {
-        let rules: Rules = file::read_json(Path::new(path))?;
-        ensure!(!rules.required_tables.is_empty(), "{path} has no rule");
-        for rule in &rules.required_tables {
-            let (wanted, matching): (_, Vec<&String>) = match (&rule.name, &rule.name_prefix) {
-                (Some(name), _) => (name.clone(), tables.iter().filter(|table| *table == name).collect()),
-                (None, Some(prefix)) => {
-                    (format!("{prefix}*"), tables.iter().filter(|table| table.starts_with(prefix)).collect())
-                }
-                (None, None) => bail!("{path}: a rule needs \"name\" or \"name_prefix\""),
-            };
-            objections.extend(matching.is_empty().then(|| format!("there is no table {wanted}")));
-            for table in matching {
-                let found =
-                    of_table(&connection, table, rule).unwrap_or_else(|error| vec![format!("{error:#}")]);
-                objections.extend(found.iter().map(|objection| format!("table {table}: {objection}")));
-            }
+    for rule in rules {
+        let prefix = rule.name_prefix.as_deref().unwrap_or_default();
+        let is_meant = |table: &&String| {
+            rule.name.as_ref().map_or_else(|| table.starts_with(prefix), |name| name == *table)
+        };
+        if !tables.iter().any(|table| is_meant(&table)) {
+            objections
+                .push(format!("there is no table {}", rule.name.clone().unwrap_or(format!("{prefix}*"))));
+        }
+        for table in tables.iter().filter(is_meant) {
+            let found = of_table(&connection, table, rule).unwrap_or_else(|error| vec![format!("{error:#}")]);
+            objections.extend(found.iter().map(|objection| format!("table {table}: {objection}")));
         }
     }
     Ok(objections)
@@ -146,7 +184,7 @@ impl Comparison {
         };
         match self {
             Comparison::Equals => order == Some(Ordering::Equal),
-            Comparison::NotEquals => order != Some(Ordering::Equal),
+            Comparison::NotEquals => order != Some(Ordering::Equal) && !value.is_null(),
             Comparison::GreaterThan => order.is_some_and(Ordering::is_gt),
             Comparison::LessThan => order.is_some_and(Ordering::is_lt),
             Comparison::GreaterThanOrEqual => order.is_some_and(Ordering::is_ge),

@@ -37,9 +37,10 @@ pub struct Slice {
 
 pub fn objections(path: &Path, check: &TraceCheck) -> Result<Vec<String>> {
     let mut reader = BufReader::new(File::open(path)?);
-    let first = *reader.fill_buf()?.first().context("it is empty")?;
-    // Every packet of a Perfetto trace starts with this byte, which a JSON file seldom does.
-    let is_perfetto = first == b'\n' && path.extension().is_none_or(|extension| extension != "json");
+    let start = reader.fill_buf()?;
+    // A Perfetto trace starts with a line break, as JSON may, and soon has bytes that no text has.
+    let is_perfetto = *start.first().context("it is empty")? == b'\n'
+        && start.iter().any(|byte| byte.is_ascii_control() && !byte.is_ascii_whitespace());
     let mut trace = match is_perfetto {
         true => perfetto::read(reader).context("it is no readable Perfetto trace")?,
         false => chrome::read(path).context("it is no readable Perfetto or Chrome trace")?,

@@ -58,11 +58,7 @@ impl Session<'_> {
             Some(test) => {
                 let attempts = count_for(&options.attempts, &action.label);
                 let attempts = attempts.unwrap_or(if test.flaky { FLAKY_ATTEMPTS } else { 1 });
-                Tally::new(
-                    action,
-                    count_for(&options.runs, &action.label).filter(|_| !action.helper).unwrap_or(1),
-                    attempts,
-                )
+                Tally::new(action, count_for(&options.runs, &action.label).unwrap_or(1), attempts)
             }
         };
         self.count_fixture_users(id, tally.tasks(id).count(), &demand.candidates);

@@ -29,7 +29,7 @@ impl<'a> Session<'a> {
             }
             None => match self.action(task.action).test().and_then(|test| test.judging.as_ref()) {
                 Some(judging) if task.stage == Stage::Test && ended.status == Status::Passed => {
-                    Box::new(Checking { steps: self.steps(judging, &task, &ended), attempt: ended })
+                    Box::new(Checking { steps: self.steps(judging, &ended), attempt: ended })
                 }
                 _ => return Some((task, ended)),
             },
@@ -45,14 +45,14 @@ impl<'a> Session<'a> {
     }
 
     /// The last runs first: all built-in checks in one process, and then each command.
-    fn steps(&self, judging: &Judging, task: &Task, attempt: &Attempt) -> Vec<Invocation> {
+    fn steps(&self, judging: &Judging, attempt: &Attempt) -> Vec<Invocation> {
         let devices = self.facts_of(attempt);
         let applies = |when: &Facts| when.hold_on(&devices);
         let commands = judging.commands.iter().rev().filter(|(when, _)| applies(when));
         let mut steps: Vec<Invocation> = commands.map(|(_, command)| command.clone()).collect();
         let examinations = judging.examinations.iter().filter(|(when, _)| applies(when));
         let reference = judging.comparison.as_ref().map(|comparison| Reference {
-            outputs: self.reference_outputs(comparison.reference, task.shard + 1),
+            outputs: self.reference_outputs(comparison.reference, attempt),
             tolerance: Tolerance::on(&comparison.tolerances, &devices),
         });
         let examinations: Vec<_> = examinations.map(|(_, examination)| examination.clone()).collect();
@@ -73,12 +73,13 @@ impl<'a> Session<'a> {
         steps
     }
 
-    fn reference_outputs(&self, reference: usize, shard: u32) -> Option<PathBuf> {
+    fn reference_outputs(&self, reference: usize, own: &Attempt) -> Option<PathBuf> {
         let outcome = self.run.options.reference.as_ref().or(self.references.get(&reference))?;
         let passed = |attempt: &&Attempt| {
-            attempt.shard == shard && matches!(attempt.status, Status::Passed | Status::Xpassed)
+            attempt.shard == own.shard && matches!(attempt.status, Status::Passed | Status::Xpassed)
         };
-        outcome.attempts.iter().find(passed)?.outputs.clone()
+        // Runs with one number have one seed.
+        outcome.attempts.iter().filter(passed).min_by_key(|attempt| attempt.run != own.run)?.outputs.clone()
     }
 }
 
@@ -88,17 +89,15 @@ fn note(Checking { attempt, steps }: &mut Checking, ended: Attempt) {
         return;
     };
     let log = ended.log.as_deref();
+    let last_words = || log.and_then(judge::last_line).map(|line| format!(": {line}")).unwrap_or_default();
     let objection = match (program.kind, ended.failure) {
         _ if ended.status == Status::Cancelled => ended.reason,
         (ProgramKind::Command, Some(Failure::Fail)) => {
             let (said, _) = log.and_then(|log| judge::tail(log, LONGEST_OBJECTIONS).ok()).unwrap_or_default();
             said.lines().collect::<Vec<_>>().join("; ")
         }
-        (ProgramKind::Command, _) => format!("its checks {}", ended.reason),
-        _ => {
-            let said = log.and_then(judge::last_line).map(|line| format!(": {line}")).unwrap_or_default();
-            format!("check.command: {} {}{said}", program.path, ended.reason)
-        }
+        (ProgramKind::Command, _) => format!("its checks {}{}", ended.reason, last_words()),
+        _ => format!("check.command: {} {}{}", program.path, ended.reason, last_words()),
     };
     attempt.reason =
         [std::mem::take(&mut attempt.reason), objection].join("; ").trim_start_matches("; ").to_owned();

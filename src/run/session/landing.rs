@@ -68,6 +68,9 @@ impl Session<'_> {
         let step = Program::new(ProgramKind::Command, String::new());
         let program = match item {
             Item::SetUp(_) => Some(&step),
+            _ if stage == Stage::Check => {
+                task.and_then(|task| task.checking.as_ref()?.steps.last()).map(|check| &check.program)
+            }
             _ => test.filter(|_| stage == Stage::Test).map(|test| &test.program),
         };
         let (status, reason) = match (self.judge.judge(program, &ending), self.stopped) {
@@ -77,6 +80,9 @@ impl Session<'_> {
             }
             ((status, reason), _) if stage == Stage::Compile && !status.is_pass() => {
                 (status, format!("compile: {reason}"))
+            }
+            ((Status::Skipped, reason), _) if stage == Stage::Check => {
+                (Status::Error, format!("checked nothing: {reason}"))
             }
             ((Status::Skipped, reason), _)
                 if reason == judge::NO_CASE && test.is_some_and(Test::names_gtest_cases) =>
