@@ -99,7 +99,10 @@ sh_test(name = 'plain', srcs = ['t.sh'])",
     );
     // Only the flag is a promise.
     ws.run(0, &[]);
-    ws.emit("ninja", &[]).ninja(&[]).is(0);
+    // What was emitted has no test for vmvx, and must not seem to have run one.
+    ws.emit("ninja", &[]).ninja(&[]).fails().says("unknown backend \"vmvx\"");
+    ws.env.insert("RULEGEN_BACKENDS", "cuda".into());
+    ws.ninja(&[]).is(0);
     ws.results_of("ninja").has("own__t__target_backends__llvm", "skipped", "RULEGEN_BACKENDS");
     ws.env.insert("RULEGEN_BACKENDS", "cdua".into());
     ws.rulegen(&["run"]).is(2).says("did you mean \"cuda\"");
