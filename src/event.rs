@@ -170,6 +170,13 @@ pub struct Verdict {
     pub problems: Vec<String>,
 }
 
+impl Attempt {
+    /// Those of `devices` that `facts_from` names.
+    pub fn facts_among<'a>(&self, devices: &'a [Device]) -> Vec<&'a Device> {
+        devices.iter().filter(|device| self.facts_from.contains(&device.name)).collect()
+    }
+}
+
 impl Ending {
     pub fn lost(reason: String) -> Ending {
         Ending {

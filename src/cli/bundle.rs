@@ -3,15 +3,14 @@
 use std::io::Write;
 use std::path::PathBuf;
 
+use super::chore::Chore;
 use super::emit::{check_folder, resolve};
-use super::flags::{Devices, Require, Select};
+use super::flags::{Require, Select};
 use super::{Blame, Result, fail, print};
 use crate::emit::{self, Destination, Templates};
 use crate::event::Code;
-use crate::exec::Setup;
 use crate::plan;
 use crate::report::{Terminal, TestOutput};
-use crate::run::{self, History, Options, Run, RunFolder};
 use crate::spec::words;
 
 #[derive(clap::Args)]
@@ -36,22 +35,11 @@ pub fn bundle(args: Args) -> Result {
     }
     check_folder(&folder, root)?;
 
-    let scratch =
-        RunFolder::new(&run::make_output_folder(root).blame(Code::Machine)?).blame(Code::Machine)?;
-    let setup = Setup::new(root, &scratch.path, &plan.setting.workspace);
-    let options = Options { setup, logs: scratch.path.join("logs"), ..Options::default() };
-    let prober = Devices::default().prober(root, &settings.drivers)?;
-    let run = Run {
-        plan: &plan,
-        prober: &prober,
-        machine: &Default::default(),
-        options: &options,
-        history: &History::default(),
-    };
+    let chore = Chore::new(root, &plan)?;
     let genrules: Vec<usize> =
         (0..plan.actions.len()).filter(|id| plan.actions[*id].genrule().is_some()).collect();
     let mut terminal = Terminal::for_step(TestOutput::Errors);
-    let record = run::execute(&run, &genrules, &mut |event| terminal.show(event)).blame(Code::Machine)?;
+    let record = chore.run(&plan, &genrules, &mut |event| terminal.show(event))?;
     if record.interrupted || !record.outcomes.iter().all(|outcome| outcome.status.is_pass()) {
         return fail(
             if record.interrupted { Code::Interrupted } else { Code::Definitions },
@@ -59,7 +47,7 @@ pub fn bundle(args: Args) -> Result {
         );
     }
 
-    let files = emit::bundle(plan, &Templates::of(&workspace.layout)?, root, &options.setup.generated)?;
+    let files = emit::bundle(plan, &Templates::of(&workspace.layout)?, root, &chore.options.setup.generated)?;
     let destination = Destination { folder, records: String::new(), format: "bundle" };
     destination.compare(files)?.apply().blame(Code::Machine)?;
     let script = destination.folder.join("run");

@@ -7,16 +7,15 @@ use std::sync::Arc;
 
 use anyhow::{Context, anyhow};
 
-use super::flags::{Devices, workspace_here};
+use super::chore::Chore;
+use super::flags::workspace_here;
 use super::{Blame, Result, fail, print};
 use crate::event::{Code, Event};
-use crate::exec::Setup;
 use crate::graph::{Graph, Kind, TargetId};
 use crate::label::{self, Label, Pattern, Scope};
 use crate::load::Workspace;
 use crate::plan::{self, Plan, ProgramKind, Test, Text, Work};
 use crate::report::{Terminal, TestOutput};
-use crate::run::{self, History, Options, Run, RunFolder};
 use crate::spec::words;
 use crate::{emit, file, judge};
 
@@ -123,8 +122,8 @@ fn list_cases(workspace: &Workspace, label: &Label, args: &Args) -> Result<BTree
     workspace.link(&mut graph, vec![id]).map_err(|error| workspace.locate(error))?;
     let mut plan = plan::lower_program(workspace, &graph, id)?;
     let root = &workspace.layout.root;
-    let folder = RunFolder::new(&run::make_output_folder(root).blame(Code::Machine)?).blame(Code::Machine)?;
-    let answer = folder.path.join("cases");
+    let mut chore = Chore::new(root, &plan)?;
+    let answer = chore.folder.path.join("cases");
 
     let Some(Work::Test(test)) = plan.actions.last_mut().map(|action| &mut action.work) else {
         return fail(Code::Usage, format!("{label} is not a program"));
@@ -156,7 +155,7 @@ fn list_cases(workspace: &Workspace, label: &Label, args: &Args) -> Result<BTree
         Arc::make_mut(&mut test.env)
             .insert("RULEGEN_PYTEST_LIST".into(), Text::Plain(answer.to_string_lossy().into()));
         plan::add_pytest_files(&mut plan, &workspace.layout);
-        ask(&plan, root, &folder.path, &args.args, None)?;
+        ask(&plan, &mut chore, &args.args, None)?;
         return Ok(file::read_text(&answer)?.lines().map(str::to_owned).collect());
     }
     // A program that is built here cannot be looked into, and most of those are gtest's.
@@ -169,7 +168,7 @@ fn list_cases(workspace: &Workspace, label: &Label, args: &Args) -> Result<BTree
     let gtest = args.kind.map_or_else(is_gtest, |kind| kind == Listing::Gtest);
     let arguments: Vec<String> =
         args.args.iter().cloned().chain(gtest.then(|| "--gtest_list_tests".to_owned())).collect();
-    ask(&plan, root, &folder.path, &arguments, Some(&answer))?;
+    ask(&plan, &mut chore, &arguments, Some(&answer))?;
     let text = file::read_text(&answer)?;
     Ok(if gtest {
         gtest_cases(&text)
@@ -184,29 +183,17 @@ fn is_for_pytest(test: &Test, root: &Path) -> bool {
 }
 
 /// Runs the plan's last action, with its standard output in the file `stdout`.
-fn ask(plan: &Plan, root: &Path, folder: &Path, arguments: &[String], stdout: Option<&Path>) -> Result<()> {
-    let run_under = stdout.map(|path| format!("exec >{};", words::quote(&path.to_string_lossy())));
-    let setup = Setup {
-        test_args: arguments.to_vec(),
-        run_under,
-        ..Setup::new(root, folder, &plan.setting.workspace)
-    };
-    let options = Options { setup, logs: folder.join("logs"), ..Options::default() };
-    let prober = Devices::default().prober(root, &plan.setting.drivers)?;
-    let run = Run {
-        plan,
-        prober: &prober,
-        machine: &Default::default(),
-        options: &options,
-        history: &History::default(),
-    };
+fn ask(plan: &Plan, chore: &mut Chore, arguments: &[String], stdout: Option<&Path>) -> Result<()> {
+    let setup = &mut chore.options.setup;
+    setup.test_args = arguments.to_vec();
+    setup.run_under = stdout.map(|path| format!("exec >{};", words::quote(&path.to_string_lossy())));
     let mut terminal = Terminal::for_step(TestOutput::Errors);
     let mut show_trouble = |event: &Event| {
         if matches!(event, Event::Finished(outcome) if outcome.status.is_trouble()) {
             terminal.show(event);
         }
     };
-    let record = run::execute(&run, &[plan.actions.len() - 1], &mut show_trouble).blame(Code::Machine)?;
+    let record = chore.run(plan, &[plan.actions.len() - 1], &mut show_trouble)?;
     let listed = record.outcomes.iter().all(|outcome| outcome.status.is_green());
     listed
         .then_some(())

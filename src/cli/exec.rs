@@ -54,7 +54,7 @@ pub fn exec(args: Args) -> Result {
 fn under_ninja_or_ctest(args: &Args, path: &Path) -> Result {
     let mut run = StepRun::open(path, enabled_backends())?;
     let header = &run.steps.header;
-    if let Some(name) = enabled_backends().iter().find(|name| !header.backends.contains(*name)) {
+    if let Some(name) = run.backends.iter().find(|name| !header.backends.contains(*name)) {
         return Err(suggest::unknown("backend", name, &header.backends).context("in RULEGEN_BACKENDS"))
             .blame(Code::Usage);
     }
@@ -69,12 +69,13 @@ fn under_ninja_or_ctest(args: &Args, path: &Path) -> Result {
         }
         at => {
             // Ninja can be asked for several targets, and the file is about all that has run.
-            let (record, all) = (run.collect(at)?, run.collect(None)?);
+            let (part, all) = (at.map(|at| run.collect(Some(at))).transpose()?, run.collect(None)?);
+            let record = part.as_ref().unwrap_or(&all);
             let promises = &run.steps.header.setting.promises;
             let machine =
                 prober.survey(prober.asked_so_far().into_iter().chain(promises.drivers()).collect());
-            let [verdict, of_all] = [&record, &all].map(|record| judge::verdict(record, promises, &machine));
-            terminal.close(&record, &verdict);
+            let [verdict, of_all] = [record, &all].map(|record| judge::verdict(record, promises, &machine));
+            terminal.close(record, &verdict);
             Results::new(all, &of_all, &machine.devices)
                 .write(&run.folder.join("results.json"))
                 .blame(Code::Machine)?;

@@ -2,6 +2,7 @@
 
 mod accept;
 mod bundle;
+mod chore;
 mod discover;
 mod emit;
 mod exec;

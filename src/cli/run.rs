@@ -166,7 +166,7 @@ fn from_file(path: &Path, select: &Select) -> Result<(Plan, PathBuf, Vec<ActionI
     let cwd = here.strip_prefix(&root).ok().and_then(Path::to_str).unwrap_or_default();
     let patterns =
         select.patterns(cwd, |folder| plan.actions.iter().any(|action| action.label.package() == folder))?;
-    let backends: BTreeSet<&str> = plan.tests().filter_map(|(_, test)| test.backend.as_deref()).collect();
+    let backends = plan.backends();
     select
         .check_backends(backends.iter().copied(), |name| Err(suggest::unknown("backend", name, &backends)))?;
     let tests = plan.select(&patterns, &select.filter(&plan.setting.lanes)?)?;

@@ -1,11 +1,10 @@
 //! CTest's files. A test has no TIMEOUT there, since waiting for a device is not the test's time.
 
 use anyhow::Result;
-use rayon::prelude::*;
 use serde::Serialize;
 use serde_json::json;
 
-use super::steps::Steps;
+use super::steps::{Steps, render_steps};
 use super::{Emission, Files, commented};
 use crate::plan::ActionId;
 use crate::spec::Conduct;
@@ -53,12 +52,7 @@ pub fn ctest(emission: &Emission) -> Result<Files> {
             ActionValues { name: quoted(action.label.as_str()), steps: &name, at: offsets[id], properties };
         templates.render("ctest-action", &values)
     };
-    let actions = (0..plan.actions.len())
-        .into_par_iter()
-        .filter(|id| plan.actions[*id].is_step())
-        .map(action)
-        .collect::<Result<Vec<_>>>()?
-        .concat();
+    let actions = render_steps(plan, action)?;
     let mut files = Files::new();
     let values = json!({ "actions": actions, "steps": name });
     for file in ["CTestTestfile.cmake", "CTestCustom.cmake"] {

@@ -5,10 +5,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, ensure};
-use rayon::prelude::*;
 use serde::Serialize;
 
-use super::steps::Steps;
+use super::steps::{Steps, render_steps};
 use super::{Emission, Files, commented};
 use crate::label;
 use crate::plan::ActionId;
@@ -74,12 +73,7 @@ pub fn ninja(emission: &Emission, regenerate: &[String], definitions: &BTreeSet<
         }
         Ok(text)
     };
-    let actions = (0..plan.actions.len())
-        .into_par_iter()
-        .filter(|id| plan.actions[*id].is_step())
-        .map(action)
-        .collect::<Result<Vec<_>>>()?
-        .concat();
+    let actions = render_steps(plan, action)?;
 
     let regenerate = words::join(regenerate);
     ensure!(

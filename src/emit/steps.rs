@@ -1,8 +1,7 @@
 //! Writes the steps file that ninja's and CTest's commands point into.
 
-use std::collections::BTreeSet;
-
 use anyhow::Result;
+use rayon::prelude::*;
 use serde::Serialize;
 
 use super::{Content, Emission, NOTICE};
@@ -24,13 +23,7 @@ impl Steps {
             root: root.into(),
             setting: plan.setting.clone(),
             cache: *cache,
-            backends: plan
-                .tests()
-                .filter_map(|(_, test)| test.backend.as_deref())
-                .collect::<BTreeSet<_>>()
-                .into_iter()
-                .map(str::to_owned)
-                .collect(),
+            backends: plan.backends().into_iter().map(str::to_owned).collect(),
         })?;
         let sets: Vec<usize> = plan.file_sets.iter().map(|set| steps.push(set)).collect::<Result<_>>()?;
         for (action, wanted_by) in plan.actions.iter().zip(wanted_by(plan)) {
@@ -75,4 +68,13 @@ fn wanted_by(plan: &Plan) -> Vec<Vec<Needs>> {
         }
     }
     wanted
+}
+
+/// The text of every action that another runner starts, in the order of the plan.
+pub fn render_steps(
+    plan: &Plan,
+    render: impl Fn(ActionId) -> Result<String> + Send + Sync,
+) -> Result<String> {
+    let steps = (0..plan.actions.len()).into_par_iter().filter(|id| plan.actions[*id].is_step());
+    Ok(steps.map(render).collect::<Result<Vec<_>>>()?.concat())
 }

@@ -8,8 +8,6 @@ use quick_xml::{Reader, XmlVersion};
 
 use crate::spec::Status;
 
-pub const NO_CASE: &str = "its XML report has no test case";
-
 #[derive(Default)]
 struct Cases {
     all: usize,
@@ -22,7 +20,7 @@ struct Cases {
 }
 
 /// Why a test that exited with 0 has not passed, if the report says that it has not.
-pub fn objection(report: &Path) -> Option<(Status, String)> {
+pub fn objection(report: &Path, names_cases: bool) -> Option<(Status, String)> {
     match count(report) {
         Err(error) => Some((Status::Error, format!("its XML report is unreadable: {error:#}"))),
         Ok(Cases { first_failed: Some(case), .. }) => {
@@ -31,7 +29,11 @@ pub fn objection(report: &Path) -> Option<(Status, String)> {
         Ok(Cases { counts_failures: true, .. }) => {
             Some((Status::Failed, "exited with 0, but its XML report counts failures".into()))
         }
-        Ok(Cases { all: 0, .. }) => Some((Status::Skipped, NO_CASE.into())),
+        Ok(Cases { all: 0, .. }) if names_cases => Some((
+            Status::Error,
+            "its --gtest_filter matches no case of the program; discover them again".into(),
+        )),
+        Ok(Cases { all: 0, .. }) => Some((Status::Skipped, "its XML report has no test case".into())),
         Ok(Cases { all, skipped, first_excuse, .. }) if skipped >= all => {
             let excuse = first_excuse.map(|excuse| format!(": {excuse}")).unwrap_or_default();
             Some((Status::Skipped, format!("every case skipped itself{excuse}")))

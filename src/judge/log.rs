@@ -24,6 +24,11 @@ pub fn last_line(log: &Path) -> Option<String> {
     Some(text.trim().lines().last()?.trim().chars().take(200).collect())
 }
 
+/// The last line as the end of a reason: ": LINE", or nothing.
+pub fn last_words(log: Option<&Path>) -> String {
+    log.and_then(last_line).map(|line| format!(": {line}")).unwrap_or_default()
+}
+
 /// Whether a line matches. The source that pytest lists with a failure is not something that was said.
 pub fn has_message(log: &Path, pattern: &regex::bytes::Regex) -> io::Result<bool> {
     let (mut reader, mut line, mut in_listing) = (BufReader::new(File::open(log)?), Vec::new(), false);

@@ -22,8 +22,8 @@ use crate::spec::Status;
 
 pub use examine::{Dossier, EXAMINE_COMMAND, Reference};
 pub use expected::{expect, failure_of};
-pub use junit::NO_CASE;
-pub use log::{last_line, ran_out_of_memory, tail};
+use log::last_line;
+pub use log::{last_words, ran_out_of_memory, tail};
 pub use python::only_defines_tests;
 pub use verdict::verdict;
 
@@ -41,8 +41,14 @@ impl Judge {
         Judge { folders, runs_nothing: FxHashMap::default() }
     }
 
-    /// The status and its reason. A step that cannot skip itself has no `program`.
-    pub fn judge(&mut self, program: Option<&Program>, ending: &Ending) -> (Status, String) {
+    /// The status and its reason. A step that cannot skip itself has no `program`. One that
+    /// `names_cases` to run must have found some.
+    pub fn judge(
+        &mut self,
+        program: Option<&Program>,
+        names_cases: bool,
+        ending: &Ending,
+    ) -> (Status, String) {
         let pytest = program.is_some_and(|program| program.kind == ProgramKind::Pytest);
         let log = ending.log.as_deref();
         let said = |otherwise: &str| log.and_then(last_line).unwrap_or_else(|| otherwise.to_owned());
@@ -51,7 +57,7 @@ impl Judge {
             Ok(Exit::Cancelled) => (Status::Cancelled, "the run was stopped".into()),
             Ok(Exit::TimedOut) => (Status::Timeout, "timed out".into()),
             Ok(exit @ Exit::Unkillable) => (Status::Error, exit.to_string()),
-            Ok(Exit::Code(0)) => self.judge_success(program, ending),
+            Ok(Exit::Code(0)) => self.judge_success(program, names_cases, ending),
             Ok(Exit::Code(SKIP)) if program.is_some() => {
                 (Status::Skipped, format!("skipped itself: {}", said("it gave no reason")))
             }
@@ -64,7 +70,12 @@ impl Judge {
     }
 
     /// Exit code 0 is only a claim.
-    fn judge_success(&mut self, program: Option<&Program>, ending: &Ending) -> (Status, String) {
+    fn judge_success(
+        &mut self,
+        program: Option<&Program>,
+        names_cases: bool,
+        ending: &Ending,
+    ) -> (Status, String) {
         let python = program.filter(|program| program.kind == ProgramKind::Python);
         if let Some(Program { path, .. }) =
             python.filter(|p| ending.xml.is_none() && self.runs_nothing(&p.path))
@@ -81,7 +92,7 @@ impl Judge {
             return (Status::Failed, reason);
         }
         let objection = match (&ending.xml, program.map(|program| program.kind)) {
-            (Some(xml), _) => junit::objection(xml),
+            (Some(xml), _) => junit::objection(xml, names_cases),
             (None, Some(ProgramKind::Pytest)) => {
                 Some((Status::Error, "pytest ended without a report".into()))
             }

@@ -62,17 +62,10 @@ pub fn check_deviceless(words: &[Text]) -> Result<()> {
 
 /// The first word is a label of the target's `data`, a program on PATH, or a path.
 fn invocation<'w>(expander: &Expander, words: impl IntoIterator<Item = &'w str>) -> Result<Invocation> {
-    let Expander { graph, target, workspace, .. } = *expander;
     let mut words = words.into_iter().peekable();
     let program = match words.next_if(|first| [":", "//", "@"].iter().any(|start| first.starts_with(start))) {
         None => Program::new(ProgramKind::Command, String::new()),
-        Some(first) => {
-            let label = Label::parse(first, target.label.package(), workspace)?;
-            if !target.references().any(|(_, used)| *used == label) {
-                bail!("{label} is not in this target's data");
-            }
-            program_at(graph, target, &label)?
-        }
+        Some(first) => program_at(expander.graph, expander.target, &expander.declared(first)?)?,
     };
     Ok(Invocation { program, args: words.map(|word| expander.word(word)).collect::<Result<_>>()? })
 }

@@ -71,6 +71,15 @@ impl Expander<'_> {
         Ok(words.into_iter().map(Text::from_fenced).collect())
     }
 
+    /// A label that the target must list, since only then are its files there.
+    pub fn declared(&self, text: &str) -> Result<Label> {
+        let label = Label::parse(text, self.target.label.package(), self.workspace)?;
+        if !self.target.references().any(|(_, used)| *used == label) {
+            bail!("{label} is not in this target's data");
+        }
+        Ok(label)
+    }
+
     /// Expands one word, which is not split.
     pub fn word(&self, word: &str) -> Result<Text> {
         Ok(Text::from_fenced(self.expand(word, false).with_context(|| format!("in {word:?}"))?))

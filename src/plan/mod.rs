@@ -217,8 +217,12 @@ impl Action {
         if let Work::Genrule(genrule) = &self.work { Some(genrule) } else { None }
     }
 
+    pub fn test_or_set_up(&self) -> Option<&Test> {
+        self.test().or(self.fixture().map(|fixture| &fixture.setup))
+    }
+
     pub fn fixtures(&self) -> &[ActionId] {
-        self.test().or(self.fixture().map(|fixture| &fixture.setup)).map_or(&[], |step| &step.fixtures)
+        self.test_or_set_up().map_or(&[], |step| &step.fixtures)
     }
 
     /// This action with other numbers for the file sets and the actions that it refers to.
@@ -312,6 +316,10 @@ impl Plan {
     pub fn tests(&self) -> impl Iterator<Item = (ActionId, &Test)> {
         let selected = self.actions.iter().enumerate().filter(|(_, action)| !action.helper);
         selected.filter_map(|(id, action)| Some((id, action.test()?)))
+    }
+
+    pub fn backends(&self) -> BTreeSet<&str> {
+        self.tests().filter_map(|(_, test)| test.backend.as_deref()).collect()
     }
 
     /// For when their outputs have been made. The file sets that only they read are left empty.

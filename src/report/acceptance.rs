@@ -3,7 +3,7 @@
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 use serde_json::{Map, Value as Json};
-use toml_edit::{ArrayOfTables, DocumentMut, Item, Table, value};
+use toml_edit::{ArrayOfTables, DocumentMut, Item, RawString, Table, value};
 
 use super::Results;
 use crate::device::{Device, Fact};
@@ -48,9 +48,7 @@ impl Acceptance {
 
     pub fn take(&mut self, results: &Results) -> Result<()> {
         for test in &results.tests {
-            let devices = |attempt: &Attempt| -> Vec<&Device> {
-                results.devices.iter().filter(|device| attempt.facts_from.contains(&device.name)).collect()
-            };
+            let devices = |attempt: &Attempt| attempt.facts_among(&results.devices);
             let deciding = test
                 .attempts
                 .iter()
@@ -157,9 +155,6 @@ impl Acceptance {
     /// Its comments stay where it stood.
     fn drop_entry(&mut self, at: usize) {
         let Some(table) = self.entries[at].take() else { return };
-        let raw = |text: Option<&toml_edit::RawString>| {
-            text.and_then(|text| text.as_str()).unwrap_or_default().to_owned()
-        };
         let mut around = vec![raw(table.decor().prefix()), raw(table.decor().suffix())];
         for (key, item) in &table {
             around.push(raw(table.key(key).and_then(|key| key.leaf_decor().prefix())));
@@ -205,24 +200,25 @@ impl Acceptance {
     pub fn text(&self) -> String {
         let mut document = self.document.clone();
         let mut tables: Vec<Table> = self.entries.iter().flatten().cloned().collect();
-        let mut new_at_end = false;
         // Comments at the end, such as those of a file with no entry yet, stay above the new entries.
-        if let Some(first_new) = tables.iter_mut().find(|table| table.position().is_none())
-            && let Some(trailing) = self.document.trailing().as_str().filter(|text| !text.trim().is_empty())
+        let trailing = raw(Some(self.document.trailing()));
+        if let Some(first_new) = tables.iter().position(|table| table.position().is_none())
+            && !trailing.trim().is_empty()
         {
-            let prefix =
-                first_new.decor().prefix().and_then(|prefix| prefix.as_str()).unwrap_or("\n").to_owned();
-            first_new.decor_mut().set_prefix(format!("{}\n{prefix}", trailing.trim_end()));
+            let decor = tables[first_new].decor_mut();
+            let prefix = decor.prefix().and_then(RawString::as_str).unwrap_or("\n");
+            decor.set_prefix(format!("{}\n{prefix}", trailing.trim_end()));
             document.set_trailing("");
-            // Otherwise it would follow the last known failure, which may not be the last entry.
-            new_at_end = true;
-        }
-        for table in tables.iter_mut().filter(|table| new_at_end && table.position().is_none()) {
-            table.set_position(Some(isize::MAX));
+            // Otherwise they would follow the last known failure, which may not be the last entry.
+            tables[first_new..].iter_mut().for_each(|table| table.set_position(Some(isize::MAX)));
         }
         document[KNOWN_FAILING] = Item::ArrayOfTables(ArrayOfTables::from_iter(tables));
         if self.crlf { document.to_string().replace('\n', "\r\n") } else { document.to_string() }
     }
+}
+
+fn raw(text: Option<&RawString>) -> String {
+    text.and_then(RawString::as_str).unwrap_or_default().to_owned()
 }
 
 /// The one fact that best tells these devices from others: the architecture, or else the vendor.
@@ -239,11 +235,9 @@ fn telling_facts<'a>(devices: &[&'a Device]) -> Option<(&'static str, Vec<&'a st
 /// A comment in a list belongs to the item after it, or to the end.
 fn remove_keeping_comments(labels: &mut toml_edit::Array, label: &str) {
     let Some(at) = labels.iter().position(|item| item.as_str() == Some(label)) else { return };
-    let prefix = |item: &toml_edit::Value| {
-        item.decor().prefix().and_then(|text| text.as_str()).unwrap_or_default().to_owned()
-    };
+    let prefix = |item: &toml_edit::Value| raw(item.decor().prefix());
     let item = labels.remove(at);
-    let around = prefix(&item) + item.decor().suffix().and_then(|text| text.as_str()).unwrap_or_default();
+    let around = prefix(&item) + &raw(item.decor().suffix());
     let comments = Some(around).filter(|text| text.contains('#')).unwrap_or_default();
     match labels.get_mut(at) {
         Some(next) => {

@@ -24,7 +24,7 @@ pub struct StepRun {
     /// Lasts from run to run.
     cache: PathBuf,
     /// If there are any, the tests of other backends are skipped.
-    backends: Vec<String>,
+    pub backends: Vec<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -104,6 +104,7 @@ impl StepRun {
         report: &mut dyn FnMut(&Event),
     ) -> Result<Record> {
         let Step { action, wanted_by } = step;
+        let skipped = |reason: &str| Outcome::unattempted(action, Status::Skipped, reason.to_owned());
 
         let (plan, mut options) = (self.steps.plan_of(action)?, self.options());
         let (root, test) = (plan.actions.len() - 1, plan.actions.last().and_then(Action::test));
@@ -112,14 +113,7 @@ impl StepRun {
             && !self.backends.is_empty()
             && !self.backends.iter().any(|enabled| enabled == backend)
         {
-            return alone(
-                report,
-                Outcome::unattempted(
-                    action,
-                    Status::Skipped,
-                    format!("RULEGEN_BACKENDS does not name {backend}"),
-                ),
-            );
+            return alone(report, skipped(&format!("RULEGEN_BACKENDS does not name {backend}")));
         }
         let wanted_drivers = wanted_by.iter().flat_map(|needs| needs.drivers_to_probe());
         let drivers = test.map_or_else(|| wanted_drivers.collect(), |test| plan.drivers_to_probe(test));
@@ -132,14 +126,7 @@ impl StepRun {
             Some(_) => None,
             None if wanted_by.iter().any(can_run) => Some(Vec::new()),
             None => {
-                return alone(
-                    report,
-                    Outcome::unattempted(
-                        action,
-                        Status::Skipped,
-                        "no test that needs it can run here".into(),
-                    ),
-                );
+                return alone(report, skipped("no test that needs it can run here"));
             }
         };
         let runnable = devices.is_some();

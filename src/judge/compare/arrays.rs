@@ -10,7 +10,7 @@ use npyz::{NpyHeader, Order};
 use zip::ZipArchive;
 
 use super::elements::{self, Element};
-use super::tiles::{tiles, unravel};
+use super::tiles::{reversed, tiles, unravel};
 use super::{Differences, compare_bytes};
 use crate::spec::Tolerance;
 
@@ -92,7 +92,7 @@ fn compare(mut actual: impl Data, mut wanted: impl Data, tolerance: Tolerance) -
     let [is_fortran, other_is_fortran] = [&ours, &theirs].map(|header| header.order() == Order::Fortran);
     if is_fortran == other_is_fortran || count == 0 {
         let (mut a, mut b) = (Vec::new(), Vec::new());
-        let reversed = |values: &[u64]| values.iter().rev().copied().collect::<Vec<_>>();
+
         let index =
             |at: u64| if is_fortran { reversed(&unravel(at, &reversed(shape))) } else { unravel(at, shape) };
         for first in (0..count).step_by(CHUNK as usize) {

@@ -3,7 +3,7 @@
 use half::f16;
 use npyz::{DType, Endianness, TypeChar};
 
-use super::{Differences, beyond, excess};
+use super::{Differences, allowance, beyond, excess};
 use crate::spec::Tolerance;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -131,7 +131,7 @@ pub fn compare(
         let round = |exact: f64| if is_single { (exact as f32).into() } else { exact };
         for (at, (a, b)) in pairs.map(|(at, (a, b))| (at, (ours.complex(a), theirs.complex(b)))) {
             let (distance, size) = (round(round(a.0 - b.0).hypot(round(a.1 - b.1))), round(b.0.hypot(b.1)));
-            let allowed = round(round(tolerance.atol) + round(round(tolerance.rtol) * size));
+            let allowed = allowance(size, tolerance, round);
             let both_nan = [a, b].iter().all(|(re, im)| re.is_nan() || im.is_nan());
             if !((distance <= allowed && size.is_finite()) || a == b || both_nan) {
                 note(at, beyond(distance, allowed));

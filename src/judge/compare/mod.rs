@@ -71,18 +71,18 @@ fn compare_bytes(actual: impl Read, wanted: impl Read) -> Result<()> {
 /// By how much a value is out of tolerance, as `numpy.isclose` with `equal_nan` has it. numpy
 /// computes in the precision of the arrays, to which `round` rounds.
 #[inline(always)]
-fn excess(
-    actual: f64,
-    wanted: f64,
-    Tolerance { atol, rtol }: Tolerance,
-    round: impl Fn(f64) -> f64,
-) -> Option<f64> {
-    let (distance, allowed) =
-        (round(actual - wanted).abs(), round(round(atol) + round(round(rtol) * wanted.abs())));
+fn excess(actual: f64, wanted: f64, tolerance: Tolerance, round: impl Fn(f64) -> f64) -> Option<f64> {
+    let (distance, allowed) = (round(actual - wanted).abs(), allowance(wanted.abs(), tolerance, &round));
     let close = (distance <= allowed && wanted.is_finite())
         || actual == wanted
         || (actual.is_nan() && wanted.is_nan());
     (!close).then(|| beyond(distance, allowed))
+}
+
+/// How far a value may be from a reference of that size.
+#[inline(always)]
+fn allowance(size: f64, Tolerance { atol, rtol }: Tolerance, round: impl Fn(f64) -> f64) -> f64 {
+    round(round(atol) + round(round(rtol) * size))
 }
 
 /// A NaN or an infinity in the wrong place is the worst that there is.

@@ -22,6 +22,10 @@ pub fn unravel(mut offset: u64, shape: &[u64]) -> Vec<u64> {
     index
 }
 
+pub fn reversed(axes: &[u64]) -> Vec<u64> {
+    axes.iter().rev().copied().collect()
+}
+
 /// Blocks that cover an array with at least one element.
 pub fn tiles(shape: &[u64]) -> impl Iterator<Item = Tile> {
     let mut most = vec![1; shape.len()];
@@ -63,7 +67,7 @@ impl Tile {
             return self.read_as_stored(file, start, shape, size);
         }
         // Fortran order is C order with the axes reversed.
-        let reversed = |values: &[u64]| values.iter().rev().copied().collect::<Vec<_>>();
+
         let mirror = Tile { origin: reversed(&self.origin), extent: reversed(&self.extent) };
         let stored = mirror.read_as_stored(file, start, &reversed(shape), size)?;
         let (row, rest) = self.extent.split_last().unwrap_or((&1, &[]));

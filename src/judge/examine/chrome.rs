@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::Result;
+use rustc_hash::FxHashMap;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -42,7 +43,7 @@ pub fn read(path: &Path) -> Result<Trace> {
         array if array.starts_with('[') => serde_json::from_str(array)?,
         object => serde_json::from_str::<Object>(object)?.events,
     };
-    let (mut trace, mut counters) = (Trace::default(), BTreeMap::<_, f64>::new());
+    let (mut marks, mut counters) = (FxHashMap::<String, Vec<Mark>>::default(), BTreeMap::<_, f64>::new());
     for Event { ph, name, cat, ts, dur, pid, tid, id, id2, args } in events {
         let slice =
             |duration| Some(Slice { name: name.as_str().into(), categories: cat.as_str().into(), duration });
@@ -65,10 +66,10 @@ pub fn read(path: &Path) -> Result<Trace> {
         } else {
             format!("{pid} {tid}")
         };
-        trace.marks.entry(track.into()).or_default().push(Mark { nanos: nanos(&ts), begins });
+        marks.entry(track).or_default().push(Mark { nanos: nanos(&ts), begins });
     }
-    trace.counters = counters.into_iter().map(|((name, _), sum)| (name, sum)).collect();
-    Ok(trace)
+    let counters = counters.into_iter().map(|((name, _), sum)| (name, sum)).collect();
+    Ok(Trace { marks: marks.into_values().collect(), counters })
 }
 
 fn number(value: &Value) -> f64 {

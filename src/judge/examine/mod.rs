@@ -9,7 +9,7 @@ mod trace;
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use serde::{Deserialize, Serialize};
 use walkdir::WalkDir;
 
@@ -39,8 +39,9 @@ pub struct Reference {
 impl Dossier {
     /// Everything that is wrong. An output that cannot be read is wrong too, and only a faulty rules file is an error.
     pub fn objections(&self) -> Result<Vec<String>> {
-        // SQLite may put files beside a database.
-        let own = files_in(self.outputs.as_deref());
+        // Listed before any check, since SQLite may put files beside a database.
+        let listing = files_in(self.outputs.as_deref());
+        let own = || listing.as_deref().map_err(|error| anyhow!("{error:#}"));
         let mut all = Vec::new();
         let mut note = |what: &str, found: Result<Vec<String>>| {
             let found = found.unwrap_or_else(|error| vec![format!("{error:#}")]);
@@ -53,16 +54,16 @@ impl Dossier {
                 }
                 Examination::Sqlite { file, rules } => {
                     let rules = sqlite::read_rules(rules)?;
-                    note("check.sqlite", self.of_files(file, |path| sqlite::objections(path, &rules)))
+                    note("check.sqlite", of_files(own(), file, |path| sqlite::objections(path, &rules)))
                 }
                 Examination::Trace(check) => {
-                    note("check.trace", self.of_files(&check.file, |path| trace::objections(path, check)))
+                    note("check.trace", of_files(own(), &check.file, |path| trace::objections(path, check)))
                 }
             }
         }
         if let Some(Reference { outputs, tolerance }) = &self.reference {
             let wanted = files_in(outputs.as_deref());
-            note("compare", own.and_then(|actual| Ok(compare_folders(&actual, &wanted?, *tolerance))));
+            note("compare", own().and_then(|actual| Ok(compare_folders(actual, &wanted?, *tolerance))));
         }
         Ok(all)
     }
@@ -80,18 +81,22 @@ impl Dossier {
         }
         Ok(objections)
     }
+}
 
-    /// Every output that `pattern` matches must pass, and there must be one.
-    fn of_files(&self, pattern: &str, examine: impl Fn(&Path) -> Result<Vec<String>>) -> Result<Vec<String>> {
-        let (glob, mut files) = (Glob::parse(pattern)?, files_in(self.outputs.as_deref())?);
-        files.retain(|(name, _)| glob.is_match(name));
-        files.first().with_context(|| format!("no output matches {pattern:?}"))?;
-        let of_file = |(name, path): &(String, PathBuf)| {
-            let found = examine(path).unwrap_or_else(|error| vec![format!("{error:#}")]);
-            found.into_iter().map(|objection| format!("{name}: {objection}")).collect::<Vec<_>>()
-        };
-        Ok(files.iter().flat_map(of_file).collect())
-    }
+/// Every output that `pattern` matches must pass, and there must be one.
+fn of_files(
+    outputs: Result<&[(String, PathBuf)]>,
+    pattern: &str,
+    examine: impl Fn(&Path) -> Result<Vec<String>>,
+) -> Result<Vec<String>> {
+    let glob = Glob::parse(pattern)?;
+    let mut files = outputs?.iter().filter(|(name, _)| glob.is_match(name)).peekable();
+    files.peek().with_context(|| format!("no output matches {pattern:?}"))?;
+    let of_file = |(name, path): &(String, PathBuf)| {
+        let found = examine(path).unwrap_or_else(|error| vec![format!("{error:#}")]);
+        found.into_iter().map(|objection| format!("{name}: {objection}")).collect::<Vec<_>>()
+    };
+    Ok(files.flat_map(of_file).collect())
 }
 
 /// Each file's name in the folder, and its path, sorted.

@@ -41,7 +41,7 @@ pub fn read(mut input: impl BufRead) -> Result<Trace> {
     reader.packets(&mut input, true)?;
     let named = |(track, sum): (&u64, &f64)| Some((reader.track_names.get(track)?.to_string(), *sum));
     let counters = reader.sums.iter().filter_map(named).collect();
-    let marks = reader.marks.into_iter().map(|(track, marks)| (format!("{track:?}").into(), marks)).collect();
+    let marks = reader.marks.into_values().collect();
     Ok(Trace { marks, counters })
 }
 

@@ -7,16 +7,14 @@ use std::path::Path;
 use std::rc::Rc;
 
 use anyhow::{Context, Result};
-use rustc_hash::FxHashMap;
 
 use super::{chrome, perfetto};
 use crate::spec::TraceCheck;
 use crate::suggest;
 
-#[derive(Default)]
 pub struct Trace {
     /// By track, in the order of the file.
-    pub marks: FxHashMap<Rc<str>, Vec<Mark>>,
+    pub marks: Vec<Vec<Mark>>,
     /// Each counter track's name, and the sum of its values.
     pub counters: Vec<(String, f64)>,
 }
@@ -90,7 +88,7 @@ impl Trace {
     /// For each name, how many slices have each depth. Depths count from 0, over all categories.
     fn count(&mut self, categories: &[String]) -> BTreeMap<Rc<str>, BTreeMap<usize, u64>> {
         let mut counts: BTreeMap<Rc<str>, BTreeMap<usize, u64>> = BTreeMap::new();
-        for marks in self.marks.values_mut() {
+        for marks in &mut self.marks {
             marks.sort_by_key(|mark| mark.nanos);
             // Slices of known length are often written as they end, so the inner one comes first.
             let length = |mark: &Mark| mark.begins.as_ref().and_then(|slice| slice.duration);

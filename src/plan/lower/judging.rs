@@ -7,7 +7,6 @@ use serde_json::{Map, Value};
 use super::Lowering;
 use crate::device::Facts;
 use crate::graph::Attr;
-use crate::label::Label;
 use crate::plan::expand::Expander;
 use crate::plan::files::outputs_of;
 use crate::plan::program::program_at;
@@ -23,18 +22,10 @@ struct Command {
 
 impl Lowering<'_> {
     pub fn judging(&mut self, expander: &Expander) -> Result<Option<Box<Judging>>> {
-        let Expander { graph, target, workspace, .. } = *expander;
+        let Expander { graph, target, .. } = *expander;
         if target.get(Attr::Checks).or(target.get(Attr::Reference)).is_none() {
             return Ok(None);
         }
-        let declared = |text: &str| {
-            let label = Label::parse(text, target.label.package(), workspace)?;
-            ensure!(
-                target.references().any(|(_, used)| *used == label),
-                "{label} is not in this target's data"
-            );
-            Ok(label)
-        };
         let mut judging = Judging::default();
         for mut entry in
             serde_json::from_str::<Vec<Map<String, Value>>>(target.text(Attr::Checks).unwrap_or("[]"))?
@@ -44,16 +35,17 @@ impl Lowering<'_> {
             if let Some(command) = entry.remove("command") {
                 let Command { src, args } = serde_json::from_value(command).context("in check.command")?;
                 let args = args.iter().map(|word| expander.word(word)).collect::<Result<_>>()?;
-                judging
-                    .commands
-                    .push((when, Invocation { program: program_at(graph, target, &declared(&src)?)?, args }));
+                judging.commands.push((
+                    when,
+                    Invocation { program: program_at(graph, target, &expander.declared(&src)?)?, args },
+                ));
                 continue;
             }
             let mut examination = serde_json::from_value(entry.into()).context("in a check")?;
             if let Examination::Sqlite { rules, .. } = &mut examination {
                 let files = rules
                     .iter()
-                    .map(|label| outputs_of(graph, &declared(label)?))
+                    .map(|label| outputs_of(graph, &expander.declared(label)?))
                     .collect::<Result<Vec<_>>>()?;
                 *rules = files.concat().iter().map(|file| file.path().to_owned()).collect();
                 ensure!(!rules.is_empty(), "check.sqlite needs a rules file");

@@ -16,7 +16,7 @@ const LONGEST_OBJECTIONS: u64 = 16 << 10;
 
 impl<'a> Session<'a> {
     pub(super) fn facts_of(&self, attempt: &Attempt) -> Vec<&'a Device> {
-        self.run.machine.devices.iter().filter(|device| attempt.facts_from.contains(&device.name)).collect()
+        attempt.facts_among(&self.run.machine.devices)
     }
 
     /// Takes the attempt of a test, or of one of its checks. Returns the test's, once it has no
@@ -89,15 +89,15 @@ fn note(Checking { attempt, steps }: &mut Checking, ended: Attempt) {
         return;
     };
     let log = ended.log.as_deref();
-    let last_words = || log.and_then(judge::last_line).map(|line| format!(": {line}")).unwrap_or_default();
+
     let objection = match (program.kind, ended.failure) {
         _ if ended.status == Status::Cancelled => ended.reason,
         (ProgramKind::Command, Some(Failure::Fail)) => {
             let (said, _) = log.and_then(|log| judge::tail(log, LONGEST_OBJECTIONS).ok()).unwrap_or_default();
             said.lines().collect::<Vec<_>>().join("; ")
         }
-        (ProgramKind::Command, _) => format!("its checks {}{}", ended.reason, last_words()),
-        _ => format!("check.command: {} {}{}", program.path, ended.reason, last_words()),
+        (ProgramKind::Command, _) => format!("its checks {}{}", ended.reason, judge::last_words(log)),
+        _ => format!("check.command: {} {}{}", program.path, ended.reason, judge::last_words(log)),
     };
     attempt.reason =
         [std::mem::take(&mut attempt.reason), objection].join("; ").trim_start_matches("; ").to_owned();

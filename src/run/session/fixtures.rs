@@ -96,7 +96,7 @@ impl Fixtures {
         self[id].uses.iter().copied().chain(self[id].lender).collect()
     }
 
-    /// Finds a set-up that can get no device a server that one of its waiting tasks holds.
+    /// Has a set-up borrow from a server that one of its waiting tasks holds. Returns whether it newly does.
     pub fn find_lender(&mut self, id: InstanceId) -> bool {
         let mut held = self[id].waiters.iter().flat_map(|task| &task.fixtures);
         let lender = held.find(|held| self[**held].kept.is_some()).copied();

@@ -73,7 +73,8 @@ impl Session<'_> {
             }
             _ => test.filter(|_| stage == Stage::Test).map(|test| &test.program),
         };
-        let (status, reason) = match (self.judge.judge(program, &ending), self.stopped) {
+        let names_cases = stage == Stage::Test && test.is_some_and(Test::names_gtest_cases);
+        let (status, reason) = match (self.judge.judge(program, names_cases, &ending), self.stopped) {
             ((Status::Cancelled, _), Some(reason)) => (Status::Cancelled, reason.to_owned()),
             ((Status::Error, _), Some(reason)) if ending.exit.is_err() => {
                 (Status::Cancelled, reason.to_owned())
@@ -83,14 +84,6 @@ impl Session<'_> {
             }
             ((Status::Skipped, reason), _) if stage == Stage::Check => {
                 (Status::Error, format!("checked nothing: {reason}"))
-            }
-            ((Status::Skipped, reason), _)
-                if reason == judge::NO_CASE && test.is_some_and(Test::names_gtest_cases) =>
-            {
-                (
-                    Status::Error,
-                    "its --gtest_filter matches no case of the program; discover them again".to_owned(),
-                )
             }
             (judged, _) => judged,
         };
@@ -166,8 +159,8 @@ impl Session<'_> {
             self.clear(device).filter(|_| self.stopped.is_none() && ending.exit != Ok(Exit::Code(0)))
         {
             let how = ending.exit.map_or_else(|error| format!("failed: {error}"), |exit| exit.to_string());
-            let said = ending.log.as_deref().and_then(judge::last_line).map(|line| format!(": {line}"));
-            self.retire(device, after, format!("its health check {how}{}", said.unwrap_or_default()))?;
+            let said = judge::last_words(ending.log.as_deref());
+            self.retire(device, after, format!("its health check {how}{said}"))?;
         }
         Ok(())
     }

@@ -134,10 +134,7 @@ impl<'a> Session<'a> {
                 (job, self.fixtures.server_of(*instance).take())
             }
         };
-        let needs = action
-            .test()
-            .or(action.fixture().map(|fixture| &fixture.setup))
-            .and_then(|step| step.needs.clone());
+        let needs = action.test_or_set_up().and_then(|step| step.needs.clone());
         let devices: Vec<String> = places.iter().map(|at| self.resources.names[*at].clone()).collect();
         (self.report)(&Event::Started { ticket: grant.ticket, label: &action.label, devices: &devices });
         let flight =
