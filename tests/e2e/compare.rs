@@ -43,12 +43,14 @@ fn a_mismatch_says_where_it_is() {
     put(&ws, "llvm/x/same", "");
     put(&ws, "cpu/x/same", "");
     let script = "import numpy as np, os\nos.chdir(os.environ['MARKS'])\na = np.zeros((300, 400), 'f4')\nnp.save('cpu/x/a', a)\nnp.save('cpu/x/b', a)
-a[1, 2], a[299, 5] = 1, 2.5\nnp.save('llvm/x/a', np.asfortranarray(a))\nnp.save('llvm/x/b', a.T)";
+a[1, 2], a[299, 5] = 1, 2.5\nnp.save('llvm/x/a', np.asfortranarray(a))\nnp.save('llvm/x/b', a.T)
+np.save('cpu/x/c', a)\nwith open('llvm/x/c.npy', 'wb') as c: np.save(c, np.asfortranarray(a)); np.save(c, a)";
     ws.tool("python3", &["-c", script]).is(0);
     ws.run(3, &[])
         .has("llvm", "failed", "a.npy: 2 of 120000 elements differ")
         .has("llvm", "failed", "[299, 5]: 2.5, and the reference has 0")
-        .has("llvm", "failed", "b.npy: its shape is [400, 300]");
+        .has("llvm", "failed", "b.npy: its shape is [400, 300]")
+        .has("llvm", "failed", "c.npy: more follows its array");
 }
 
 #[test]

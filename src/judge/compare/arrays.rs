@@ -90,7 +90,7 @@ fn compare(mut actual: impl Data, mut wanted: impl Data, tolerance: Tolerance) -
         );
     };
     let [is_fortran, other_is_fortran] = [&ours, &theirs].map(|header| header.order() == Order::Fortran);
-    if is_fortran == other_is_fortran || count == 0 {
+    let is_over = if is_fortran == other_is_fortran || count == 0 {
         let (mut a, mut b) = (Vec::new(), Vec::new());
 
         let index =
@@ -103,9 +103,7 @@ fn compare(mut actual: impl Data, mut wanted: impl Data, tolerance: Tolerance) -
             wanted.read_exact(&mut b).context("the reference is cut short")?;
             hold(&mut a, &mut b, &|at| index(first + at as u64));
         }
-        // numpy.save can put several arrays into one file.
-        let is_over = actual.read(&mut [0])? + wanted.read(&mut [0])? == 0;
-        ensure!(is_over, "more follows its array; write one array to a .npy file, or several to a .npz file");
+        actual.read(&mut [0])? + wanted.read(&mut [0])? == 0
     } else {
         let ((actual, start), (wanted, other_start)) = (actual.into_file()?, wanted.into_file()?);
         for tile in tiles(shape) {
@@ -117,6 +115,11 @@ fn compare(mut actual: impl Data, mut wanted: impl Data, tolerance: Tolerance) -
             runs.enumerate()
                 .for_each(|(run, (a, b))| hold(a, b, &|at| tile.index(run * CHUNK as usize + at)));
         }
-    }
+        let [own_end, other_end] =
+            [(start, own), (other_start, other)].map(|(start, element)| start + count * element.size as u64);
+        actual.metadata()?.len() == own_end && wanted.metadata()?.len() == other_end
+    };
+    // numpy.save can put several arrays into one file.
+    ensure!(is_over, "more follows its array; write one array to a .npy file, or several to a .npz file");
     differences.verdict(tolerance)
 }
