@@ -38,6 +38,7 @@ _PASSED_ON = [
     "requires",
     "shard_count",
     "size",
+    "target_compatible_with",
     "testonly",
     "timeout",
 ]
@@ -174,6 +175,8 @@ def e2e_test_suite(
     variants = combinations(_as_dict("params", params or {}) | ({"mode": modes.keys()} if modes else {}))
     common = _with_commands(kwargs, runner, compile)
     tags = _as_list("tags", tags or [])
+    args = args if type(args) == "select" else _as_list("args", args or [])
+    env = env if type(env) == "select" else _as_dict("env", env or {})
     reference = []
     if reference_backend != None:
         rulegen.backend(reference_backend)
@@ -189,9 +192,9 @@ def e2e_test_suite(
             flags = reference + ["--target_backends=" + backend_name]
             flags += ["--%s=%s" % (axis, text) for axis, (_, text) in variant.axes.items()]
             attrs = common | {
-                "args": [rulegen.quote(flag) for flag in flags if auto_args] + backend.args + _as_list("args", args or []),
+                "args": [rulegen.quote(flag) for flag in flags if auto_args] + backend.args + args,
                 "backend": backend_name,
-                "env": backend.env | _as_dict("env", env or {}) or None,
+                "env": backend.env | env or None,
                 "params": variant.values or None,
                 "tags": ["driver=" + backend.driver] + tags,
                 "visibility": visibility,

@@ -98,5 +98,6 @@ def changed(attrs, all_changes):
             elif key in _MERGED:
                 attrs[key] = (attrs.get(key) or {}) | value
             else:
-                attrs[key] = list(attrs.get(key) or []) + value
+                before = attrs.get(key) or []
+                attrs[key] = (before if type(before) == "select" else list(before)) + value
     return attrs

@@ -2,6 +2,9 @@
 
 PYTHON_ONLY = ["imports", "legacy_create_init", "python_version", "runner", "srcs_version"]
 
+def _text(value):
+    return rulegen.label(value) if type(value) == "Label" else str(value)
+
 def source_of(src):
     """Describes a source.
 
@@ -11,7 +14,7 @@ def source_of(src):
     Returns:
       A struct of its `text`, its `stem`, whether it is `python`, and a list `srcs` of just it.
     """
-    text = str(src)
+    text = _text(src)
     name = text.rpartition(":")[2] if ":" in text else text
     if text.startswith("//") and ":" not in text:
         name = text.rpartition("/")[2]
@@ -33,7 +36,7 @@ def command_of(what, command):
         command = [command]
     if type(command) not in ("list", "tuple") or not command:
         fail("%s must be a label or a list of words, got %r" % (what, command))
-    words = [str(word) for word in command]
+    words = [_text(word) for word in command]
     program = words[0]
     if program.startswith("./"):
         program = program[2:]
@@ -45,7 +48,10 @@ def command_of(what, command):
 
 def with_data(attrs, labels):
     """The attributes, with those of `labels` added to `data` that are not there yet."""
-    data = {rulegen.label(label): label for label in list(attrs.get("data") or []) + list(labels)}
+    given = attrs.get("data") or []
+    if "select" in (type(given), type(labels)):
+        return attrs | {"data": given + labels}
+    data = {rulegen.label(label): label for label in list(given) + list(labels)}
     return attrs | {"data": data.values() or None}
 
 def for_sh_test(attrs):

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::Context;
 
-use super::flags::workspace_here;
+use super::loading::Loading;
 use super::{Blame, Result, print};
 use crate::event::Code;
 use crate::file;
@@ -19,7 +19,7 @@ pub struct Args {
 }
 
 pub fn accept(args: Args) -> Result {
-    let workspace = workspace_here(&[])?;
+    let workspace = Loading::default().open(Default::default())?;
     let name = workspace.settings.expectations_path();
     let path = workspace.layout.root.join(name);
     let before = if path.exists() { file::read_text(&path)? } else { String::new() };

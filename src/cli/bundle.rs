@@ -9,7 +9,7 @@ use super::flags::{Require, Select};
 use super::{Blame, Result, fail, print};
 use crate::emit::{self, Destination, Templates};
 use crate::event::Code;
-use crate::plan;
+
 use crate::report::{Terminal, TestOutput};
 use crate::spec::words;
 
@@ -27,7 +27,7 @@ pub struct Args {
 pub fn bundle(args: Args) -> Result {
     let workspace = args.select.workspace()?;
     let (root, settings) = (&workspace.layout.root, &workspace.settings);
-    let mut plan = plan::lower(&workspace, &args.select.apply(&workspace, false)?)?;
+    let mut plan = args.select.lower(&workspace, &args.select.apply(&workspace, false)?)?;
     plan.setting.promises = args.select.promises(&args.require, &settings.lanes, &settings.drivers)?;
     let (tests, folder) = (plan.tests().count(), resolve(&args.out)?);
     if tests == 0 {
@@ -47,7 +47,7 @@ pub fn bundle(args: Args) -> Result {
         );
     }
 
-    let files = emit::bundle(plan, &Templates::of(&workspace.layout)?, root, &chore.options.setup.generated)?;
+    let files = emit::bundle(plan, &Templates::of(&workspace.layout)?, &chore.options.setup)?;
     let destination = Destination { folder, records: String::new(), format: "bundle" };
     destination.compare(files)?.apply().blame(Code::Machine)?;
     let script = destination.folder.join("run");

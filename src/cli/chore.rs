@@ -18,7 +18,7 @@ impl Chore {
     pub fn new(root: &Path, plan: &Plan) -> Result<Chore> {
         let folder =
             run::make_output_folder(root).and_then(|output| RunFolder::new(&output)).blame(Code::Machine)?;
-        let setup = Setup::new(root, &folder.path, &plan.setting.workspace);
+        let setup = Setup::new(root, &folder.path, &plan.setting);
         let options = Options { setup, logs: folder.path.join("logs"), ..Options::default() };
         Ok(Chore { folder, options })
     }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use anyhow::{Context, anyhow};
 
 use super::chore::Chore;
-use super::flags::workspace_here;
+use super::loading::Loading;
 use super::{Blame, Result, fail, print};
 use crate::event::{Code, Event};
 use crate::graph::{Graph, Kind, TargetId};
@@ -35,6 +35,8 @@ pub struct Args {
     /// Arguments for the program
     #[arg(last = true)]
     args: Vec<String>,
+    #[command(flatten)]
+    loading: Loading,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -46,10 +48,12 @@ enum Listing {
 }
 
 pub fn discover(args: Args) -> Result {
-    let mut workspace = workspace_here(&[])?;
+    let mut workspace = args.loading.open(Default::default())?;
     let layout = workspace.layout.clone();
-    let pattern =
-        Pattern::parse(&args.label, &layout.cwd, |folder| layout.is_package(folder)).blame(Code::Usage)?;
+    let pattern = Pattern::parse(&args.label, &layout.cwd, &workspace.settings.own_names, |folder| {
+        layout.is_package(folder)
+    })
+    .blame(Code::Usage)?;
     let Scope::Target(label) = &pattern.scope else {
         return fail(Code::Usage, "give one label, not a wildcard");
     };
@@ -119,9 +123,10 @@ fn program_for(graph: &Graph, id: TargetId) -> anyhow::Result<TargetId> {
 fn list_cases(workspace: &Workspace, label: &Label, args: &Args) -> Result<BTreeSet<String>> {
     let (mut graph, id) = workspace.find(label)?;
     let id = program_for(&graph, id)?;
-    workspace.link(&mut graph, vec![id]).map_err(|error| workspace.locate(error))?;
+    workspace.link(&mut graph, vec![id])?;
     let mut plan = plan::lower_program(workspace, &graph, id)?;
     let root = &workspace.layout.root;
+    args.loading.relocate(&mut plan.setting.origins, root)?;
     let mut chore = Chore::new(root, &plan)?;
     let answer = chore.folder.path.join("cases");
 

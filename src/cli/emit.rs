@@ -10,11 +10,11 @@ use super::{Blame, Result, fail, print};
 use crate::device::Decision;
 use crate::emit::{self, Destination, Emission, PLAN_FILE, Templates, WRAPPER_FOLDER};
 use crate::event::Code;
-use crate::graph::Kind;
+
 use crate::label::Pattern;
-use crate::load::{OUTPUT_FOLDER, OUTPUT_MARKER, Selection, Workspace};
+use crate::load::{OUTPUT_FOLDER, OUTPUT_MARKER, Options, Selection, Workspace};
+use crate::run;
 use crate::spec::{Filter, words};
-use crate::{plan, run};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -61,7 +61,9 @@ impl Format {
 
 pub fn emit(args: Args) -> Result {
     check_flags(&args)?;
-    let workspace = args.select.workspace()?;
+    let options =
+        Options { for_bazel: args.format == Format::Build, in_place: args.in_place, ..Options::default() };
+    let workspace = args.select.workspace_with(options)?;
     let (layout, settings) = (&workspace.layout, &workspace.settings);
     let promises = args.select.promises(&args.require, &settings.lanes, &settings.drivers)?;
     if args.format == Format::Build && (!promises.required.is_empty() || !promises.offered.is_empty()) {
@@ -70,8 +72,8 @@ pub fn emit(args: Args) -> Result {
             "BUILD files cannot carry a promise; under Bazel, a test whose device is absent fails anyway",
         );
     }
-    let selection = select(&args, &workspace)?;
-    let mut plan = plan::lower(&workspace, &selection)?;
+    let mut selection = select(&args, &workspace)?;
+    let mut plan = args.select.lower(&workspace, &selection)?;
     plan.setting.promises = promises;
     if plan.tests().next().is_none() && !args.in_place {
         return fail(Code::NothingRan, "no test was selected, so nothing was emitted");
@@ -90,7 +92,7 @@ pub fn emit(args: Args) -> Result {
         cache: args.cache,
     };
     let files = match args.format {
-        Format::Build => emit::bazel(&emission, &workspace, &selection, args.in_place)?,
+        Format::Build => emit::bazel(&emission, &workspace, &mut selection)?,
         Format::Ninja => {
             emit::ninja(&emission, &own_arguments(&args, &workspace, &folder)?, &layout.consulted())?
         }
@@ -153,14 +155,6 @@ fn select(args: &Args, workspace: &Workspace) -> Result<Selection> {
         let is_absent = |needs| matches!(machine.decide(needs), Decision::Skip(_));
         rules.retain(|id| !graph[*id].needs.as_deref().is_some_and(is_absent));
     }
-    if for_bazel {
-        let others = rules
-            .iter()
-            .copied()
-            .filter(|id| !graph[*id].kind.is_test() && graph[*id].kind != Kind::TestSuite)
-            .collect();
-        workspace.link(graph, others).map_err(|error| workspace.locate(error))?;
-    }
     Ok(selection)
 }
 
@@ -178,7 +172,7 @@ pub fn resolve(path: &Path) -> Result<PathBuf> {
     Ok(resolved)
 }
 
-fn relative(path: &Path, from: &Path) -> Result<String> {
+pub fn relative(path: &Path, from: &Path) -> Result<String> {
     let path = pathdiff::diff_paths(path, from).unwrap_or_else(|| path.to_owned());
     let text = path.to_str().with_context(|| format!("the path {path:?} is not UTF-8")).blame(Code::Usage)?;
     Ok(if text.is_empty() { "." } else { text }.to_owned())
@@ -200,8 +194,8 @@ pub fn check_folder(folder: &Path, root: &Path) -> Result<()> {
 
 /// Loads the whole workspace, and apart, so that the output does not come to depend on all of it.
 fn holds_definitions(root: &Path, folder: &Path) -> Result<bool> {
-    let workspace = Workspace::open(root, &[])?;
-    let graph = workspace.select(&[Pattern::everything()], true, &Filter::default())?.graph;
+    let workspace = Workspace::open(root, Options::default())?;
+    let graph = workspace.query(&[Pattern::everything()], true, &Filter::default())?.graph;
     let read = workspace.layout.consulted().into_iter().filter(|path| workspace.layout.is_file(path));
     Ok(graph
         .ids()
@@ -224,7 +218,10 @@ fn own_arguments(args: &Args, workspace: &Workspace, folder: &Path) -> Result<Ve
             arguments.push(format!("--devices={}", relative(&resolve(path)?, root)?));
         }
     }
-    arguments.extend([args.select.flags(), args.require.flags(), vec!["--".into()]].concat());
+    arguments.extend(
+        [args.select.flags(), args.select.loading.flags(root)?, args.require.flags(), vec!["--".into()]]
+            .concat(),
+    );
     arguments.extend(args.select.patterns_in(workspace)?.iter().map(Pattern::to_string));
     Ok(arguments)
 }
@@ -248,7 +245,9 @@ fn next_command(args: &Args, workspace: &Workspace, folder: &Path) -> Result<Str
             let patterns = words::join(args.select.patterns_in(workspace)?.iter().map(Pattern::to_string));
             let filters =
                 format!("$({program} -C {} probe --test_tag_filters)", quote(&workspace.layout.root));
-            format!("cd {at} && {prefix}bazel test --build_tests_only \"{filters}\" -- {patterns}")
+            let flags = args.select.loading.flags_for_bazel(&workspace.layout.root)?;
+            let flags = words::join(["--build_tests_only".to_owned()].into_iter().chain(flags));
+            format!("cd {at} && {prefix}bazel test {flags} \"{filters}\" -- {patterns}")
         }
     })
 }

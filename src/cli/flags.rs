@@ -6,13 +6,15 @@ use std::time::Duration;
 
 use anyhow::Context;
 
+use super::loading::Loading;
 use super::{Blame, Result, fail};
 use crate::event::Code;
 use crate::label::Pattern;
-use crate::load::{Selection, Workspace};
+use crate::load::{Options, Selection, Workspace};
+use crate::plan::{self, Plan};
 use crate::probe::{self, Prober};
 use crate::spec::{Drivers, Filter, Lane, Promises, Requirement, Signed, Size};
-use crate::suggest;
+use crate::{report, suggest};
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(15);
 
@@ -46,6 +48,8 @@ pub struct Select {
     /// Use the tag filters and the promises of a lane of WORKSPACE
     #[arg(long, value_name = "NAME")]
     lane: Option<String>,
+    #[command(flatten)]
+    pub loading: Loading,
 }
 
 #[derive(clap::Args, Default)]
@@ -72,10 +76,6 @@ fn parse_limit(text: &str) -> std::result::Result<i64, std::num::ParseIntError> 
     if text.is_empty() { Ok(-1) } else { text.parse() }
 }
 
-pub fn workspace_here(picked: &[String]) -> Result<Workspace> {
-    Ok(Workspace::open(&std::env::current_dir().blame(Code::Machine)?, picked)?)
-}
-
 /// The backends that RULEGEN_BACKENDS enables, if it names any.
 pub fn enabled_backends() -> Vec<String> {
     let list = std::env::var("RULEGEN_BACKENDS").unwrap_or_default();
@@ -93,11 +93,26 @@ impl Select {
     }
 
     pub fn workspace(&self) -> Result<Workspace> {
-        workspace_here(self.backends())
+        self.workspace_with(Options::default())
     }
 
-    pub fn patterns(&self, cwd: &str, is_package: impl Fn(&str) -> bool) -> Result<Vec<Pattern>> {
-        let parse = |text: &str| Pattern::parse(text, cwd, &is_package).blame(Code::Usage);
+    pub fn workspace_with(&self, options: Options) -> Result<Workspace> {
+        self.loading.open(Options { picked: self.backends().to_vec(), ..options })
+    }
+
+    pub fn lower(&self, workspace: &Workspace, selection: &Selection) -> Result<Plan> {
+        let mut plan = plan::lower(workspace, selection)?;
+        self.loading.relocate(&mut plan.setting.origins, &workspace.layout.root)?;
+        Ok(plan)
+    }
+
+    pub fn patterns(
+        &self,
+        cwd: &str,
+        own: &[String],
+        is_package: impl Fn(&str) -> bool,
+    ) -> Result<Vec<Pattern>> {
+        let parse = |text: &str| Pattern::parse(text, cwd, own, &is_package).blame(Code::Usage);
         let mut patterns = self.patterns.iter().map(|text| parse(text)).collect::<Result<Vec<_>>>()?;
         if patterns.iter().all(|pattern| pattern.negative) {
             patterns.insert(0, Pattern::everything());
@@ -106,7 +121,9 @@ impl Select {
     }
 
     pub fn patterns_in(&self, workspace: &Workspace) -> Result<Vec<Pattern>> {
-        self.patterns(&workspace.layout.cwd, |folder| workspace.layout.is_package(folder))
+        self.patterns(&workspace.layout.cwd, &workspace.settings.own_names, |folder| {
+            workspace.layout.is_package(folder)
+        })
     }
 
     fn lane<'a>(&self, lanes: &'a BTreeMap<String, Lane>) -> Result<Option<&'a Lane>> {
@@ -145,15 +162,21 @@ impl Select {
             .blame(Code::Usage)
     }
 
+    /// The selection, with all that its tests need linked.
     pub fn apply(&self, workspace: &Workspace, include_manual: bool) -> Result<Selection> {
+        let mut selection = self.query(workspace, include_manual)?;
+        let tests = selection.tests().collect();
+        workspace.link(&mut selection.graph, tests)?;
+        Ok(selection)
+    }
+
+    pub fn query(&self, workspace: &Workspace, include_manual: bool) -> Result<Selection> {
         let settings = &workspace.settings;
-        let selection = workspace.select(
-            &self.patterns_in(workspace)?,
-            include_manual,
-            &self.filter(&settings.lanes)?,
-        )?;
+        let selection =
+            workspace.query(&self.patterns_in(workspace)?, include_manual, &self.filter(&settings.lanes)?)?;
         let of_tests = selection.rules.iter().filter_map(|id| selection.graph[*id].backend());
         self.check_backends(of_tests, |name| settings.backend(name).map(drop))?;
+        report::warn_of_unloaded(selection.unloaded().map(|(_, call)| call));
         Ok(selection)
     }
 

@@ -9,6 +9,7 @@ mod exec;
 mod flags;
 mod init;
 mod list;
+mod loading;
 mod probe;
 mod run;
 

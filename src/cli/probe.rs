@@ -29,7 +29,8 @@ pub struct Args {
 
 pub fn probe(args: Args) -> Result {
     let here = std::env::current_dir().blame(Code::Machine)?;
-    let workspace = Layout::root_above(&here).map(|root| Workspace::open(root, &[])).transpose()?;
+    let workspace =
+        Layout::root_above(&here).map(|root| Workspace::open(root, Default::default())).transpose()?;
     let drivers = workspace.as_ref().map(|workspace| workspace.settings.drivers.clone()).unwrap_or_default();
     let root = workspace.as_ref().map_or(&here, |workspace| &workspace.layout.root);
     let interrupts = Signals::interrupts().blame(Code::Machine)?;

@@ -8,11 +8,11 @@ use anyhow::{Context, anyhow, ensure};
 use regex::Regex;
 
 use super::flags::{Devices, Require, Select};
-use super::{Blame, Result};
+use super::{Blame, Result, fail};
 use crate::emit::PLAN_FILE;
 use crate::event::Code;
 use crate::exec::Setup;
-use crate::plan::{self, ActionId, Plan};
+use crate::plan::{ActionId, Plan};
 use crate::process::Signals;
 use crate::report::{Results, Terminal, TestOutput};
 use crate::run::{self, History, Options, PerTest, Run, RunFolder};
@@ -155,17 +155,25 @@ pub fn run(mut args: Args) -> Result {
 
 fn from_definitions(select: &Select) -> Result<(Plan, PathBuf, Vec<ActionId>)> {
     let workspace = select.workspace()?;
-    let plan = plan::lower(&workspace, &select.apply(&workspace, false)?)?;
+    let plan = select.lower(&workspace, &select.apply(&workspace, false)?)?;
     let tests = plan.tests().map(|(id, _)| id).collect();
     Ok((plan, workspace.layout.root.clone(), tests))
 }
 
 fn from_file(path: &Path, select: &Select) -> Result<(Plan, PathBuf, Vec<ActionId>)> {
-    let (plan, root) = Plan::read(&if path.is_dir() { path.join(PLAN_FILE) } else { path.to_owned() })?;
+    if select.loading.has_defines() {
+        return fail(
+            Code::Usage,
+            "a plan has its selects resolved, so --define belongs to the command that makes it",
+        );
+    }
+    let (mut plan, root) = Plan::read(&if path.is_dir() { path.join(PLAN_FILE) } else { path.to_owned() })?;
+    select.loading.relocate(&mut plan.setting.origins, &root)?;
     let here = std::env::current_dir().blame(Code::Machine)?;
     let cwd = here.strip_prefix(&root).ok().and_then(Path::to_str).unwrap_or_default();
-    let patterns =
-        select.patterns(cwd, |folder| plan.actions.iter().any(|action| action.label.package() == folder))?;
+    let patterns = select.patterns(cwd, std::slice::from_ref(&plan.setting.workspace), |folder| {
+        plan.actions.iter().any(|action| action.label.package() == folder)
+    })?;
     let backends = plan.backends();
     select
         .check_backends(backends.iter().copied(), |name| Err(suggest::unknown("backend", name, &backends)))?;
@@ -188,7 +196,7 @@ fn options(args: &Args, plan: &Plan, root: PathBuf, folder: &Path) -> Result<Opt
         test_filter: test.filter.clone(),
         run_under: test.run_under.clone(),
         stream,
-        ..Setup::new(&root, folder, &plan.setting.workspace)
+        ..Setup::new(&root, folder, &plan.setting)
     };
     Ok(Options {
         setup,

@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use std::os::fd::BorrowedFd;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::rc::Rc;
+
 use std::time::Instant;
 
 use anyhow::{Context, Result, bail};
@@ -14,8 +14,9 @@ use rustc_hash::FxHashMap;
 
 use super::command::{Commands, Places};
 use super::folder::Folder;
+use super::inputs::{self, Located};
 use super::python::PYTEST_PLUGIN;
-use super::tree::{Content, Files, Tree, files_at};
+use super::tree::{Files, Tree};
 use super::{ActionErrand, Errand, Job, Role, Setup};
 use crate::event::{Ending, Lapse};
 use crate::plan::{BIN_DIR, COMPILED, Genrule, Input, OUTPUTS, ProgramKind, SetId, Test, Work};
@@ -32,7 +33,7 @@ pub struct Bench {
     outputs: Folder,
     /// Holds the files by which a test tells how it went.
     notes: Folder,
-    sets: FxHashMap<SetId, (Vec<Input>, Option<Files>)>,
+    sets: FxHashMap<SetId, (Vec<Input>, Option<Located>)>,
     spent: bool,
     /// Whether a set-up has left processes running.
     lingering: bool,
@@ -60,7 +61,13 @@ impl Bench {
         };
         Ok(Bench {
             tree: Tree::new(runfiles, &setup.workspace),
-            commands: Commands { setup, places, plugin: scratch.join("plugin"), python: OnceCell::new() },
+            commands: Commands {
+                setup,
+                places,
+                plugin: scratch.join("plugin"),
+                python: OnceCell::new(),
+                libraries: Vec::new(),
+            },
             supervisor: Supervisor::new()?,
             scratch,
             tmp,
@@ -112,35 +119,16 @@ impl Bench {
         if self.commands.setup.under_bazel {
             return Ok(());
         }
-        let sets = errand.action.inputs.iter().map(|id| Ok((*id, self.files(*id)?)));
-        let sets: Vec<(SetId, Files)> = sets.collect::<Result<_>>()?;
+        let (mut sets, mut libraries): (Vec<(SetId, Files)>, _) = (Vec::new(), Vec::new());
+        for id in &errand.action.inputs {
+            let (inputs, known) = self.sets.get_mut(id).context("a file set was not sent")?;
+            let located = known.take().map_or_else(|| inputs::locate(inputs, &self.commands), Ok)?;
+            let located = known.insert(located);
+            sets.push((*id, located.files.clone()));
+            libraries.extend(located.libraries.iter().map(|folder| self.commands.places.home.join(folder)));
+        }
+        self.commands.libraries = libraries;
         self.tree.show(&sets)
-    }
-
-    fn files(&mut self, set: SetId) -> Result<Files> {
-        let (inputs, known) = self.sets.get_mut(&set).context("a file set was not sent")?;
-        if let Some(files) = known {
-            return Ok(files.clone());
-        }
-        let Setup { root, generated, workspace, .. } = &self.commands.setup;
-        let mut files = Vec::new();
-        for input in inputs.iter() {
-            let found = match input {
-                Input::Source(path) => files_at(path, root.join(path))?,
-                Input::Generated(path) => files_at(path, generated.join(path))?,
-                Input::Launcher { path, program } => {
-                    let made = inputs.contains(&Input::Generated(program.path.clone()));
-                    let origin = if made { generated } else { root }.join(&program.path);
-                    let launcher = self.commands.launcher(program, &origin)?;
-                    files.push((label::join(workspace, path), Rc::new(launcher)));
-                    continue;
-                }
-            };
-            let link =
-                |(path, origin): (String, _)| (label::join(workspace, &path), Rc::new(Content::Link(origin)));
-            files.extend(found.into_iter().map(link));
-        }
-        Ok(known.insert(files.into()).clone())
     }
 
     fn test(&mut self, errand: &ActionErrand, test: &Test, call: &Call) -> Result<Ending> {
@@ -211,7 +199,7 @@ impl Bench {
         }
         for input in errand.action.inputs.iter().flat_map(|set| &self.sets[set].0) {
             // Where Bazel's tools look for their data.
-            if let Input::Launcher { path, .. } = input {
+            if let Input::Launcher { path, .. } | Input::Prebuilt { path, .. } = input {
                 let places = &self.commands.places;
                 let _ = std::os::unix::fs::symlink(
                     &places.runfiles,
@@ -221,7 +209,7 @@ impl Bench {
         }
         let script = self.notes.path.join("genrule.sh");
         fs::write(&script, &genrule.script)?;
-        let mut ending = self.run(self.commands.genrule(&script), call).context("cannot start bash")?;
+        let mut ending = self.run(self.commands.genrule(&script)?, call).context("cannot start bash")?;
         ending.lapse =
             genrule.outs.iter().find(|out| !bin.join(out).exists()).cloned().map(Lapse::MissingOutput);
         if ending.exit == Ok(Exit::Code(0)) && ending.lapse.is_none() {

@@ -47,6 +47,8 @@ pub struct Commands {
     /// The folder that holds the pytest plugin.
     pub plugin: PathBuf,
     pub python: OnceCell<Result<PathBuf, String>>,
+    /// The folders of the shared libraries that come with the current action's prebuilt files.
+    pub libraries: Vec<PathBuf>,
 }
 
 impl Commands {
@@ -153,10 +155,22 @@ impl Commands {
         for (program, _) in
             parts().filter(|(program, _)| matches!(program.kind, ProgramKind::Python | ProgramKind::Pytest))
         {
-            let given =
-                command.get_envs().find(|(name, _)| *name == "PYTHONPATH").and_then(|(_, value)| value);
-            let inherited = given.map(OsString::from).or_else(|| std::env::var_os("PYTHONPATH"));
-            command.envs(self.python_env(program, inherited)?);
+            command.envs(self.python_env(program, value_of(&command, "PYTHONPATH"))?);
+        }
+        self.with_libraries(command)
+    }
+
+    /// These come first, so a program does not take a library from where its build folder used to be.
+    fn with_libraries(&self, mut command: Command) -> Result<Command> {
+        const VARIABLE: &str = "LD_LIBRARY_PATH";
+        if !self.libraries.is_empty() {
+            let inherited = value_of(&command, VARIABLE).filter(|path| !path.is_empty());
+            let folders =
+                self.libraries.iter().cloned().chain(inherited.iter().flat_map(std::env::split_paths));
+            command.env(
+                VARIABLE,
+                std::env::join_paths(folders).context("a folder of libraries has \":\" in its path")?,
+            );
         }
         Ok(command)
     }
@@ -184,12 +198,18 @@ impl Commands {
         }
     }
 
-    pub fn genrule(&self, script: &Path) -> Command {
+    pub fn genrule(&self, script: &Path) -> Result<Command> {
         let mut command = Command::new("bash");
         command.args(["-e", "-u", "-o", "pipefail"]).arg(script).current_dir(&self.places.home);
         command.env("PWD", &self.places.home).env("RUNFILES_DIR", &self.places.runfiles);
-        command
+        self.with_libraries(command)
     }
+}
+
+/// What the command will find in a variable.
+fn value_of(command: &Command, variable: &str) -> Option<OsString> {
+    let given = command.get_envs().find(|(name, _)| *name == variable).and_then(|(_, value)| value);
+    given.map(OsString::from).or_else(|| std::env::var_os(variable))
 }
 
 /// What a script's first line names, or else bash.

@@ -6,6 +6,7 @@
 mod attempt;
 mod command;
 mod folder;
+mod inputs;
 mod python;
 mod tree;
 mod worker;
@@ -16,8 +17,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::plan::{Action, Input, SetId, Variables};
+use crate::plan::{Action, Input, Origins, SetId, Setting, Variables};
 
+pub use inputs::origins_of;
 pub use python::interpreter;
 pub use tree::files_at;
 pub use worker::{WORKER_COMMAND, Worker, serve};
@@ -31,6 +33,7 @@ pub struct Setup {
     /// Each worker makes its own folder in this one.
     pub scratch: PathBuf,
     pub workspace: String,
+    pub origins: Origins,
     pub test_args: Vec<String>,
     pub test_env: Vec<(String, String)>,
     pub test_filter: Option<String>,
@@ -90,13 +93,14 @@ pub enum Role {
 
 impl Setup {
     /// For a run that keeps everything in `folder`.
-    pub fn new(root: &Path, folder: &Path, workspace: &str) -> Setup {
+    pub fn new(root: &Path, folder: &Path, setting: &Setting) -> Setup {
         let (generated, scratch) = (folder.join("bin"), folder.join("scratch"));
         Setup {
             root: root.to_owned(),
             generated,
             scratch,
-            workspace: workspace.to_owned(),
+            workspace: setting.workspace.clone(),
+            origins: setting.origins.clone(),
             ..Setup::default()
         }
     }

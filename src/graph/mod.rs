@@ -3,9 +3,11 @@
 //! The graph grows on demand: a package's targets are added together, and a target gets its edges
 //! only when something selected reaches it. So a fault in an unused target stops nothing.
 
+mod class;
 mod schema;
 mod select;
 mod target;
+mod value;
 
 use std::fmt;
 
@@ -15,8 +17,10 @@ use rustc_hash::FxHashMap;
 
 use crate::label::Label;
 
+pub use class::{Declared, RuleClass};
 pub use schema::{Attr, Kind, Type};
-pub use target::{Target, Texts, Value};
+pub use target::{Target, UnloadedCall};
+pub use value::{Select, Texts, Value};
 
 pub type TargetId = NodeIndex;
 
@@ -34,6 +38,8 @@ pub struct Package {
 pub struct Graph {
     targets: DiGraph<Target, ()>,
     packages: FxHashMap<String, Members>,
+    /// The targets that no loaded package declares.
+    strays: FxHashMap<Label, TargetId>,
 }
 
 struct Members {
@@ -59,6 +65,16 @@ impl Graph {
         }
     }
 
+    /// Adds a target outside of its package, or in the place of one with that label.
+    pub fn put(&mut self, target: Target) -> TargetId {
+        if let Some(id) = self.find(&target.label) {
+            self.targets[id] = target;
+            return id;
+        }
+        let label = target.label.clone();
+        *self.strays.entry(label).or_insert(self.targets.add_node(target))
+    }
+
     pub fn connect(&mut self, user: TargetId, used: TargetId) {
         self.targets.add_edge(user, used, ());
     }
@@ -76,8 +92,9 @@ impl Graph {
     }
 
     pub fn find(&self, label: &Label) -> Option<TargetId> {
-        let members = self.packages.get(label.package())?;
-        Some(NodeIndex::new(members.first + *members.index.get(label)? as usize))
+        let member =
+            |members: &Members| Some(NodeIndex::new(members.first + *members.index.get(label)? as usize));
+        self.packages.get(label.package()).and_then(member).or_else(|| self.strays.get(label).copied())
     }
 
     /// The target behind a label that a linked target holds.
@@ -106,6 +123,11 @@ impl Graph {
 
     pub fn dependencies(&self, id: TargetId) -> impl Iterator<Item = TargetId> {
         self.targets.neighbors(id)
+    }
+
+    /// The linked targets that depend on this one directly.
+    pub fn users(&self, id: TargetId) -> impl Iterator<Item = TargetId> {
+        self.targets.neighbors_directed(id, petgraph::Incoming)
     }
 
     /// `roots` and everything that they depend on, sorted by label.
@@ -137,6 +159,12 @@ impl std::ops::Index<TargetId> for Graph {
 
     fn index(&self, id: TargetId) -> &Target {
         &self.targets[id]
+    }
+}
+
+impl std::ops::IndexMut<TargetId> for Graph {
+    fn index_mut(&mut self, id: TargetId) -> &mut Target {
+        &mut self.targets[id]
     }
 }
 

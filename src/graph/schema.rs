@@ -13,6 +13,12 @@ pub enum Kind {
     Filegroup,
     Alias,
     Fixture,
+    /// The rules that rulegen loads and does not build: those for C++ and Java, and any `rule()`.
+    OtherTest,
+    OtherProgram,
+    OtherRule,
+    /// Stands for whatever a missing repository would have declared.
+    Unloaded,
     SourceFile,
     GeneratedFile,
     /// A name that the package uses, and that is neither a target nor a file of the package.
@@ -32,8 +38,18 @@ pub enum Type {
     Labels,
     /// Labels that the rule declares, where the others refer.
     Outputs,
+    Output,
+    /// Any value that a BUILD file can spell.
+    Any,
     /// Any plain value, kept as JSON.
     Json,
+}
+
+impl Type {
+    /// Whether labels of this type come as a list, and not one alone.
+    pub fn is_list(self) -> bool {
+        matches!(self, Type::Labels | Type::Outputs)
+    }
 }
 
 macro_rules! attributes {
@@ -104,6 +120,7 @@ attributes! {
     Srcs "srcs" Labels,
     SrcsVersion "srcs_version" Text,
     Tags "tags" Texts,
+    TargetCompatibleWith "target_compatible_with" Labels,
     Teardown "teardown" Label,
     Testonly "testonly" Bool,
     Tests "tests" Labels,
@@ -115,7 +132,7 @@ attributes! {
 
 use Attr::*;
 
-const COMMON: &[Attr] = &[Tags, Visibility, Testonly, Deprecation, Features, Licenses];
+const COMMON: &[Attr] = &[Tags, Visibility, Testonly, Deprecation, Features, Licenses, TargetCompatibleWith];
 const LIBRARY: &[Attr] = &[Srcs, Deps, Data];
 const PROGRAM: &[Attr] = &[Args, Env];
 const TEST: &[Attr] = &[Size, Timeout, Flaky, ShardCount, Local, EnvInherit];
@@ -137,7 +154,53 @@ const BEYOND_BAZEL: &[Attr] = &[
 const NEEDS: &[Attr] = &[Devices, DeviceMemory, Requires, BuiltFor, Fixtures];
 const GENRULE: &[Attr] = &[Srcs, Outs, Cmd, CmdBash, Tools, Executable, Message, Local, OutputToBindir];
 
+/// Bazel's attributes that mean nothing to a run, and are only kept.
+const KEPT_FOR_ALL: &[&str] = &[
+    "applicable_licenses",
+    "aspect_hints",
+    "compatible_with",
+    "distribs",
+    "exec_compatible_with",
+    "exec_group_compatible_with",
+    "exec_properties",
+    "expect_failure",
+    "generator_function",
+    "generator_location",
+    "generator_name",
+    "output_licenses",
+    "package_metadata",
+    "restricted_to",
+    "toolchains",
+    "transitive_configs",
+];
+const KEPT_FOR_PYTHON: &[&str] = &[
+    "config_settings",
+    "interpreter_args",
+    "main_module",
+    "precompile",
+    "precompile_invalidation_mode",
+    "precompile_optimize_level",
+    "precompile_source_retention",
+    "pyc_collection",
+    "pyi_deps",
+    "pyi_srcs",
+    "stamp",
+];
+
 impl Attr {
+    /// Whether it can hold a `select`. What is needed to select or to place a test cannot.
+    pub fn is_configurable(self) -> bool {
+        self.is_bazels()
+            && ![Tags, Visibility, Testonly, Size, Timeout, Flaky, Local, Tests, Outs].contains(&self)
+    }
+
+    /// Whether a run depends on it.
+    pub fn is_read(self) -> bool {
+        let unread =
+            [Deprecation, Features, LegacyCreateInit, Licenses, Message, OutputToBindir, PythonVersion];
+        !unread.contains(&self) && ![SrcsVersion, Tags, Testonly, Visibility].contains(&self)
+    }
+
     /// Whether Bazel's own rule has this attribute.
     pub fn is_bazels(self) -> bool {
         ![BEYOND_BAZEL, NEEDS, &[Runner, Command]].iter().any(|group| group.contains(&self))
@@ -158,6 +221,8 @@ impl Kind {
             Kind::Filegroup => "filegroup",
             Kind::Alias => "alias",
             Kind::Fixture => "fixture",
+            Kind::OtherTest | Kind::OtherProgram | Kind::OtherRule => "rule",
+            Kind::Unloaded => "target of a missing repository",
             Kind::SourceFile | Kind::Missing => "source file",
             Kind::GeneratedFile => "generated file",
         }
@@ -176,17 +241,36 @@ impl Kind {
             Kind::Filegroup => &[&[Srcs, Data]],
             Kind::Alias => &[&[Actual]],
             Kind::Fixture => &[LIBRARY, PROGRAM, NEEDS, &[Axes, Cache, Teardown, Timeout, Imports]],
-            Kind::SourceFile | Kind::GeneratedFile | Kind::Missing => &[],
+            Kind::OtherTest => &[LIBRARY, PROGRAM, TEST, NEEDS, &[Backend, Params]],
+            Kind::OtherProgram => &[LIBRARY, PROGRAM],
+            Kind::OtherRule => &[LIBRARY],
+            Kind::Unloaded | Kind::SourceFile | Kind::GeneratedFile | Kind::Missing => &[],
         };
         [&COMMON].into_iter().chain(groups).flat_map(|group| *group).copied()
     }
 
+    /// The attributes that Bazel's rule has beside those, and that are only kept.
+    pub fn kept_attributes(self) -> impl Iterator<Item = &'static str> {
+        let own = match self {
+            kind if kind.is_python() => KEPT_FOR_PYTHON,
+            Kind::ShTest | Kind::ShBinary => &["env_inherit", "use_bash_launcher"],
+            Kind::Genrule => &["cmd_bat", "cmd_ps", "exec_tools", "heuristic_label_expansion", "stamp"],
+            Kind::Filegroup => &["output_group", "path"],
+            _ => &[],
+        };
+        KEPT_FOR_ALL.iter().chain(own).copied()
+    }
+
+    pub fn is_other(self) -> bool {
+        matches!(self, Kind::OtherTest | Kind::OtherProgram | Kind::OtherRule)
+    }
+
     pub fn is_test(self) -> bool {
-        matches!(self, Kind::PyTest | Kind::ShTest)
+        matches!(self, Kind::PyTest | Kind::ShTest | Kind::OtherTest)
     }
 
     pub fn is_program(self) -> bool {
-        self.is_test() || matches!(self, Kind::PyBinary | Kind::ShBinary)
+        self.is_test() || matches!(self, Kind::PyBinary | Kind::ShBinary | Kind::OtherProgram)
     }
 
     pub fn is_python(self) -> bool {

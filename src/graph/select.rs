@@ -16,6 +16,7 @@ impl Graph {
         // A wildcard after "-" takes manual tests away too.
         let manual = include_manual || pattern.negative;
         (packages.into_iter().flat_map(|package| self.members(package)))
+            .filter(|id| self[*id].kind != Kind::Unloaded || self[*id].call().is_some())
             .filter(|id| self[*id].kind.is_rule() && (manual || !self[*id].is_manual()))
             .collect()
     }
@@ -52,7 +53,10 @@ impl Graph {
             let filter = Signed::new(suite.tags().iter().filter(|tag| &***tag != "manual"));
             let admitted = |id: &TargetId| {
                 let test = &self[*id];
-                test.kind.is_test() && filter.admits_all(|tag| has_tag(test.tags(), test.size(), tag))
+                // What a missing repository declares may be any test.
+                test.kind == Kind::Unloaded
+                    || (test.kind.is_test()
+                        && filter.admits_all(|tag| has_tag(test.tags(), test.size(), tag)))
             };
             if suite.labels(Attr::Tests).is_empty() {
                 let all = self.members(suite.label.package());

@@ -4,11 +4,11 @@
 
 mod pattern;
 
-use std::borrow::Borrow;
+use std::borrow::{Borrow, Cow};
 use std::fmt;
 use std::sync::Arc;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
 
 pub use pattern::{Pattern, Scope};
@@ -18,22 +18,26 @@ pub use pattern::{Pattern, Scope};
 #[serde(try_from = "String")]
 pub struct Label(Arc<str>);
 
+/// Among the paths of the workspace, another repository's files lie in a folder of this one.
+pub const EXTERNAL: &str = "external";
+
 impl Label {
-    /// The target `name` of a package in the main repository.
+    /// The target `name` of `package`, which is a folder of the workspace or `@repository//folder`.
     pub fn new(package: &str, name: &str) -> Result<Label> {
         check_name(name)?;
-        Ok(Label(["//", package, ":", name].concat().into()))
+        let start = if split(package).0.is_some() { "" } else { "//" };
+        Ok(Label([start, package, ":", name].concat().into()))
     }
 
-    /// Reads a label as it is written in `package` of the workspace called `workspace`.
-    pub fn parse(text: &str, package: &str, workspace: &str) -> Result<Label> {
+    /// Reads a label as it is written in `package`, in a workspace that goes by the names `own`.
+    pub fn parse(text: &str, package: &str, own: &[String]) -> Result<Label> {
         let (repository, rest) = match text.strip_prefix('@') {
-            None => ("", text),
+            None => (split(package).0.unwrap_or_default(), text),
             Some(after) => {
                 let after = after.strip_prefix('@').unwrap_or(after);
                 match after.find("//") {
                     Some(at) => after.split_at(at),
-                    None => return Label::parse(&format!("@{after}//:{after}"), package, workspace),
+                    None => return Label::parse(&format!("@{after}//:{after}"), package, own),
                 }
             }
         };
@@ -47,12 +51,12 @@ impl Label {
             absolute.split_once(':').unwrap_or((absolute, absolute.rsplit('/').next().unwrap_or_default()));
         check_package(package)?;
         let label = Label::new(package, name)?;
-        if repository.is_empty() || repository == workspace {
+        // Bazel has these two packages in every repository.
+        let is_special = !text.starts_with('@') && matches!(package, "conditions" | "visibility");
+        if repository.is_empty() || is_special || own.iter().any(|name| name == repository) {
             return Ok(label);
         }
-        if let Some(bad) = repository.chars().find(|c| "@:/\\".contains(*c) || c.is_control()) {
-            bail!("invalid label \"{text}\": a repository's name cannot hold {bad:?}");
-        }
+        check_repository(repository).with_context(|| format!("invalid label \"{text}\""))?;
         Ok(Label(format!("@{repository}{label}").into()))
     }
 
@@ -65,6 +69,7 @@ impl Label {
         self.0.strip_prefix('@')?.split('/').next()
     }
 
+    /// A folder of the workspace, or `@repository//folder`.
     pub fn package(&self) -> &str {
         self.parts().0
     }
@@ -73,18 +78,38 @@ impl Label {
         self.parts().1
     }
 
-    /// Where a file of this name lies, from the root of its repository.
+    /// Where a file of this name lies, from the root of the workspace.
     pub fn path(&self) -> String {
         let (package, name) = self.parts();
-        join(package, name)
+        join(&folder(package), name)
     }
 
     fn parts(&self) -> (&str, &str) {
-        let bytes = self.0.as_bytes();
-        let find = |byte| bytes.iter().position(|b| *b == byte).expect("a canonical label");
-        let colon = find(b':');
-        (&self.0[find(b'/') + 2..colon], &self.0[colon + 1..])
+        let colon = self.0.bytes().position(|byte| byte == b':').expect("a canonical label");
+        let start = if self.0.starts_with('@') { 0 } else { 2 };
+        (&self.0[start..colon], &self.0[colon + 1..])
     }
+}
+
+/// A package's repository, unless that is the main one, and its folder in that.
+pub fn split(package: &str) -> (Option<&str>, &str) {
+    match package.strip_prefix('@').and_then(|rest| rest.split_once("//")) {
+        Some((repository, folder)) => (Some(repository), folder),
+        None => (None, package),
+    }
+}
+
+/// Where a package lies, from the root of the workspace.
+pub fn folder(package: &str) -> Cow<'_, str> {
+    match split(package) {
+        (None, folder) => folder.into(),
+        (Some(repository), folder) => join(&join(EXTERNAL, repository), folder).into(),
+    }
+}
+
+/// A package as it is written in a label.
+pub fn written(package: &str) -> String {
+    if split(package).0.is_some() { package.to_owned() } else { format!("//{package}") }
 }
 
 /// Joins two workspace-relative paths, of which the root's is empty.
@@ -119,6 +144,13 @@ pub fn check_package(package: &str) -> Result<()> {
     }
 }
 
+pub fn check_repository(name: &str) -> Result<()> {
+    if flaw(name).is_some() || name.contains(['@', '/']) {
+        bail!("{name:?} cannot be the name of a repository");
+    }
+    Ok(())
+}
+
 fn flaw(path: &str) -> Option<&'static str> {
     // Not `any`: without an early exit, the compiler checks many bytes at once.
     let illegal = |b: u8| (b == b':') | (b == b'\\') | (b < b' ') | (b == 0x7f);
@@ -135,7 +167,7 @@ impl TryFrom<String> for Label {
     type Error = anyhow::Error;
 
     fn try_from(text: String) -> Result<Label> {
-        Label::parse(&text, "", "")
+        Label::parse(&text, "", &[])
     }
 }
 
@@ -167,8 +199,17 @@ mod tests {
             ("@other", "@other//:other"),
             ("@other//x", "@other//x:x"),
         ] {
-            assert_eq!(Label::parse(text, "here", "ws").unwrap().as_str(), canonical);
+            assert_eq!(Label::parse(text, "here", &["ws".into()]).unwrap().as_str(), canonical);
         }
+    }
+
+    #[test]
+    fn a_label_in_another_repository_stays_in_that() {
+        let parse = |text| Label::parse(text, "@r//p", &["ws".into()]).unwrap();
+        assert_eq!(parse(":a").as_str(), "@r//p:a");
+        assert_eq!(parse("//q").path(), "external/r/q/q");
+        assert_eq!(parse("@ws//q").as_str(), "//q:q");
+        assert_eq!(parse("//conditions:default").repository(), None);
     }
 
     #[test]
@@ -178,10 +219,10 @@ mod tests {
         let mut parsed = 0;
         for _ in 0..20_000 {
             let text: String = (0..random.usize(..7)).map(|_| random.choice(pieces).unwrap()).collect();
-            let Ok(label) = Label::parse(&text, "p", "ws") else { continue };
+            let Ok(label) = Label::parse(&text, "p", &["ws".into()]) else { continue };
             parsed += 1;
             assert!(label.path().split('/').all(|part| !["", ".", ".."].contains(&part)));
-            assert_eq!(Label::parse(label.as_str(), "q", "ws").unwrap(), label, "{text:?}");
+            assert_eq!(Label::parse(label.as_str(), "q", &["ws".into()]).unwrap(), label, "{text:?}");
         }
         assert!(parsed > 1000);
     }

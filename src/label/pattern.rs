@@ -26,13 +26,26 @@ impl Pattern {
         Pattern { negative: false, scope: Scope::Below(String::new()) }
     }
 
-    /// Reads a pattern typed in the workspace's folder `cwd`.
-    pub fn parse(text: &str, cwd: &str, is_package: impl Fn(&str) -> bool) -> Result<Pattern> {
+    /// Reads a pattern typed in the workspace's folder `cwd`. The workspace goes by the names `own`.
+    pub fn parse(
+        text: &str,
+        cwd: &str,
+        own: &[String],
+        is_package: impl Fn(&str) -> bool,
+    ) -> Result<Pattern> {
         let (negative, text) = text.strip_prefix('-').map_or((false, text), |rest| (true, rest));
-        let text = text.strip_prefix("@//").map_or(text, |_| &text[1..]);
-        if text.starts_with('@') {
-            bail!("\"{text}\" is in another repository; only this workspace's tests can be selected");
-        }
+        let repository = text.strip_prefix('@').map(|rest| rest.trim_start_matches('@'));
+        let text = match repository.map(|rest| rest.split_at(rest.find("//").unwrap_or(rest.len()))) {
+            None => text,
+            Some((name, rest))
+                if !rest.is_empty() && (name.is_empty() || own.iter().any(|own| own == name)) =>
+            {
+                rest
+            }
+            Some(_) => {
+                bail!("\"{text}\" is in another repository; only this workspace's tests can be selected")
+            }
+        };
         let (path, name) = text.split_once(':').map_or((text, None), |(p, n)| (p, Some(n)));
         let absolute = path.strip_prefix("//");
         let path = match absolute {
@@ -67,7 +80,7 @@ fn label_at(path: &str, absolute: bool, is_package: impl Fn(&str) -> bool) -> Re
     {
         return Label::new(package, path[package.len()..].trim_start_matches('/'));
     }
-    Label::parse(&format!("//{path}"), "", "")
+    Label::parse(&format!("//{path}"), "", &[])
 }
 
 impl Scope {
@@ -76,6 +89,7 @@ impl Scope {
         match self {
             Scope::Target(_) => false,
             Scope::Package(label) => label.package() == package,
+            Scope::Below(_) if super::split(package).0.is_some() => false,
             Scope::Below(folder) => package == folder || ancestors(package).any(|above| above == folder),
         }
     }

@@ -1,6 +1,6 @@
 //! What a built-in function can reach while a file is evaluated.
 
-use std::cell::{RefCell, RefMut};
+use std::cell::{Cell, RefCell, RefMut};
 use std::sync::Arc;
 
 use anyhow::{Context as _, Result};
@@ -9,6 +9,7 @@ use starlark::eval::Evaluator;
 
 use super::Layout;
 use super::expectations::ExpectationsFile;
+use super::language::Unknown;
 use super::package::PackageBuilder;
 use crate::spec::Settings;
 
@@ -21,8 +22,23 @@ pub struct Context {
     pub discovering: bool,
     /// The package whose BUILD file is being evaluated, if one is.
     pub package: Option<RefCell<PackageBuilder>>,
-    /// What WORKSPACE has declared so far, while it is being evaluated.
-    pub declared: RefCell<Settings>,
+    /// What the files at the root have declared so far, while one is being evaluated.
+    pub declared: RefCell<Declarations>,
+    /// The unknown condition of the choice that is being evaluated.
+    pub fork: Cell<Option<Unknown>>,
+}
+
+#[derive(Clone, Default)]
+pub struct Declarations {
+    pub settings: Settings,
+    /// The folders of `local_repository`, which hold none of this workspace's packages.
+    pub nested: Vec<String>,
+    /// For each module that MODULE.bazel depends on, the name that labels use.
+    pub apparent: Vec<(String, String)>,
+    /// The files that MODULE.bazel includes, and that have not been evaluated yet.
+    pub includes: Vec<String>,
+    /// Whether a setting needs to know of others, which may stand below it.
+    pub wants_second_pass: bool,
 }
 
 impl Context {
@@ -36,14 +52,11 @@ impl Context {
             .context("this can only be called from a BUILD file, or a macro that one calls")?
             .borrow_mut())
     }
-}
 
-impl starlark::PrintHandler for Context {
-    fn println(&self, text: &str) -> starlark::Result<()> {
+    pub fn print(&self, text: &str) {
         let again = self.package.as_ref().is_some_and(|package| package.borrow().trap.is_some());
         if !again {
             eprintln!("DEBUG: {text}");
         }
-        Ok(())
     }
 }

@@ -111,7 +111,7 @@ impl ExpectationsFile {
         };
         for label in labels {
             let entry = Entry { section, origin: origin.to_owned(), of_suite, keys: keys.clone() };
-            self.0.entry(Label::parse(&label, "", "")?).or_default().push(entry);
+            self.0.entry(Label::parse(&label, "", &[])?).or_default().push(entry);
         }
         Ok(())
     }

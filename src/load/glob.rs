@@ -6,13 +6,33 @@ use super::Layout;
 
 pub struct Glob<'a>(Vec<&'a str>);
 
-/// The sorted paths, relative to `package`, that match any of `include` and none of `exclude`.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Wanted {
+    Files,
+    FilesAndFolders,
+    /// The nearest packages below.
+    Packages,
+}
+
+/// The folders of the workspace that match, without those inside them.
+pub fn folders(layout: &Layout, patterns: &[&str]) -> Result<Vec<String>> {
+    let globs: Vec<Glob> = patterns.iter().copied().map(Glob::parse).collect::<Result<_>>()?;
+    let mut found = Vec::new();
+    layout.walk("", |path, is_folder| {
+        let is_match = is_folder && globs.iter().any(|glob| glob.is_match(path));
+        found.extend(is_match.then(|| path.to_owned()));
+        !is_match
+    })?;
+    Ok(found)
+}
+
+/// The sorted paths, relative to the folder `package`, that match any of `include` and none of `exclude`.
 pub fn glob(
     layout: &Layout,
     package: &str,
     include: &[&str],
     exclude: &[&str],
-    with_folders: bool,
+    kind: Wanted,
 ) -> Result<Vec<String>> {
     let include: Vec<Glob> = include.iter().copied().map(Glob::parse).collect::<Result<_>>()?;
     let exclude: Vec<Glob> = exclude.iter().copied().map(Glob::parse).collect::<Result<_>>()?;
@@ -22,14 +42,15 @@ pub fn glob(
         let relative = &path[prefix..];
         let parts: Vec<&str> = relative.split('/').collect();
         let any = |globs: &[Glob], below| globs.iter().any(|glob| matches(&glob.0, &parts, below));
-        let wanted = (with_folders || !is_folder) && any(&include, false) && !any(&exclude, false);
+        let wanted = (kind != Wanted::Files || !is_folder) && any(&include, false) && !any(&exclude, false);
         let enter = is_folder && any(&include, true);
         if is_folder && (wanted || enter) && layout.build_file(path).is_some() {
             // A subpackage, whose files become ours if its BUILD file goes.
             layout.consult(path);
+            found.extend((wanted && kind == Wanted::Packages).then(|| relative.to_owned()));
             return false;
         }
-        if wanted && !layout.is_emitted(path) {
+        if wanted && kind != Wanted::Packages && !layout.is_emitted(path) {
             found.push(relative.to_owned());
         }
         enter

@@ -3,12 +3,14 @@
 use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
+use std::sync::{Mutex, OnceLock};
 
 use anyhow::{Context, Result, bail};
 use walkdir::WalkDir;
 
-use crate::{file, label, suggest};
+use crate::label::{self, Label};
+use crate::spec::Repositories;
+use crate::{file, suggest};
 
 pub const OUTPUT_FOLDER: &str = "rulegen-out";
 
@@ -18,13 +20,23 @@ pub const OUTPUT_MARKER: &str = ".rulegen-out";
 const ROOT_FILES: [&str; 4] = ["WORKSPACE.rulegen", "WORKSPACE", "WORKSPACE.bazel", "MODULE.bazel"];
 const BUILD_FILES: [&str; 3] = ["BUILD.rulegen", "BUILD.bazel", "BUILD"];
 
-/// Paths are relative to the root, whose own is empty.
+/// Paths are relative to the root, whose own is empty. Another repository's start with `external/NAME`.
 pub struct Layout {
     pub root: PathBuf,
     /// The folder that the command was typed in.
     pub cwd: String,
     ignored: Vec<String>,
+    /// Set once the files at the root have been read.
+    mounts: OnceLock<Mounts>,
     consulted: Mutex<BTreeSet<String>>,
+}
+
+struct Mounts {
+    present: Repositories,
+    /// Those that are declared, and whose folder is missing or empty.
+    absent: Repositories,
+    /// Folders that hold none of this workspace's packages.
+    nested: Vec<String>,
 }
 
 impl Layout {
@@ -46,6 +58,7 @@ impl Layout {
             root: root.to_owned(),
             cwd: inside.strip_prefix(root)?.to_string_lossy().into_owned(),
             ignored: Vec::new(),
+            mounts: OnceLock::new(),
             consulted: Mutex::new([String::new()].into()),
         };
         if layout.is_file(".bazelignore") {
@@ -57,14 +70,57 @@ impl Layout {
         Ok(layout)
     }
 
+    /// Makes the repositories that are there part of the workspace, and returns them.
+    pub fn mount(&self, repositories: Repositories, nested: Vec<String>) -> Repositories {
+        let is_there = |(_, path): &(String, PathBuf)| {
+            self.root.join(path).read_dir().is_ok_and(|mut names| names.next().is_some())
+        };
+        let (present, absent) = repositories.0.into_iter().partition(is_there);
+        let nested = nested.into_iter().filter(|folder| !matches!(folder.as_str(), "" | ".")).collect();
+        self.mounts
+            .get_or_init(|| Mounts { present: Repositories(present), absent: Repositories(absent), nested })
+            .present
+            .clone()
+    }
+
+    /// If the repository of `label` is not on this machine, says so, and how to supply it.
+    pub fn absence(&self, label: &Label) -> Option<String> {
+        let (name, mounts) = (label.repository()?, self.mounts.get());
+        let supply = format!("--override_repository={name}=PATH");
+        match mounts.and_then(|mounts| mounts.absent.0.get(name)) {
+            _ if mounts.is_some_and(|mounts| mounts.present.0.contains_key(name)) => None,
+            Some(path) => Some(format!(
+                "the folder {} of @{name} is missing or empty; check it out, or supply it with {supply}",
+                path.display()
+            )),
+            None => Some(format!(
+                "@{name} is missing; supply it with local_repository(name = \"{name}\", path = \"...\") in WORKSPACE, or with {supply}"
+            )),
+        }
+    }
+
+    /// Where a path really leads, from the root.
+    pub fn real(&self, path: &str) -> PathBuf {
+        self.mounts.get().map_or_else(|| path.into(), |mounts| mounts.present.locate(Path::new(""), path))
+    }
+
+    pub fn locate(&self, path: &str) -> PathBuf {
+        self.mounts
+            .get()
+            .map_or_else(|| self.root.join(path), |mounts| mounts.present.locate(&self.root, path))
+    }
+
     pub fn read(&self, path: &str) -> Result<String> {
         self.consult(path);
-        file::read_text(&self.root.join(path))
+        file::read_text(&self.locate(path))
     }
 
     /// Notes that a change to this file, or to the names in this folder, can change the result.
     pub fn consult(&self, path: &str) {
-        self.consulted.lock().expect("nothing panics under this lock").insert(path.to_owned());
+        self.consulted
+            .lock()
+            .expect("nothing panics under this lock")
+            .insert(self.real(path).to_string_lossy().into_owned());
     }
 
     pub fn consulted(&self) -> BTreeSet<String> {
@@ -72,26 +128,32 @@ impl Layout {
     }
 
     pub fn is_file(&self, path: &str) -> bool {
-        self.root.join(path).is_file()
+        self.locate(path).is_file()
     }
 
     pub fn build_file(&self, package: &str) -> Option<String> {
         BUILD_FILES
             .iter()
-            .map(|name| label::join(package, name))
+            .map(|name| label::join(&label::folder(package), name))
             .find(|path| self.is_file(path) && !self.is_emitted(path))
     }
 
     /// Whether `emit --in-place` wrote this file. It is no definition, even after its source has gone.
     pub fn is_emitted(&self, path: &str) -> bool {
         path.ends_with("BUILD.bazel")
-            && file::is_generated(&self.root.join(path))
+            && file::is_generated(&self.locate(path))
             && !self.root.join(OUTPUT_MARKER).exists()
     }
 
     pub fn is_package(&self, folder: &str) -> bool {
-        self.build_file(folder).is_some()
-            && !label::ancestors(folder).chain([folder]).any(|folder| self.is_hidden(folder))
+        let is_hidden = || label::ancestors(folder).chain([folder]).any(|folder| self.is_hidden(folder));
+        match label::split(folder).0 {
+            Some(name) => {
+                self.mounts.get().is_some_and(|mounts| mounts.present.0.contains_key(name))
+                    && self.build_file(folder).is_some()
+            }
+            None => self.build_file(folder).is_some() && !is_hidden(),
+        }
     }
 
     /// The package that a file belongs to.
@@ -100,11 +162,14 @@ impl Layout {
     }
 
     pub fn require_package(&self, package: &str) -> Result<()> {
+        let written = label::written(package);
         if self.build_file(package).is_none() {
             let hint = self.hint_for_folder(package);
-            bail!("no such package //{package}: it has no BUILD.rulegen, BUILD.bazel or BUILD{hint}");
+            bail!("no such package {written}: it has no BUILD.rulegen, BUILD.bazel or BUILD{hint}");
         } else if !self.is_package(package) {
-            bail!("no such package //{package}: it is in .bazelignore, or in rulegen's output");
+            bail!(
+                "no such package {written}: it is in .bazelignore, in another repository or in rulegen's output"
+            );
         }
         Ok(())
     }
@@ -118,7 +183,7 @@ impl Layout {
 
     /// The names in a folder, for suggestions.
     pub fn names_in(&self, folder: &str) -> Vec<String> {
-        let entries = fs::read_dir(self.root.join(folder)).into_iter().flatten().flatten();
+        let entries = fs::read_dir(self.locate(folder)).into_iter().flatten().flatten();
         entries.filter_map(|entry| entry.file_name().into_string().ok()).collect()
     }
 
@@ -150,8 +215,8 @@ impl Layout {
     /// enters a folder if `visit` says so. Links are followed; broken and looping ones are left out.
     pub fn walk(&self, folder: &str, mut visit: impl FnMut(&str, bool) -> bool) -> Result<()> {
         self.consult(folder);
-        let start = self.root.join(folder);
-        let root_length = self.root.join("").as_os_str().len();
+        let start = self.locate(folder).join("");
+        let start_length = start.as_os_str().len();
         let mut entries = WalkDir::new(&start).min_depth(1).follow_links(true).into_iter();
         while let Some(entry) = entries.next() {
             let entry = match entry {
@@ -163,7 +228,7 @@ impl Layout {
                     return Err(error).with_context(|| format!("cannot search //{folder} ({hint})"));
                 }
             };
-            let path = &entry.path().to_string_lossy()[root_length..];
+            let path = &label::join(folder, &entry.path().to_string_lossy()[start_length..]);
             if !entry.file_type().is_dir() {
                 visit(path, false);
             } else if !self.is_hidden(path) && visit(path, true) {
@@ -178,10 +243,14 @@ impl Layout {
     /// Whether a folder, and all below it, holds nothing of the workspace.
     fn is_hidden(&self, folder: &str) -> bool {
         let name = folder.rsplit('/').next().unwrap_or(folder);
-        let path = self.root.join(folder);
+        let path = self.locate(folder);
         name == OUTPUT_FOLDER
             || name == ".git"
-            || self.ignored.iter().any(|ignored| ignored == folder)
+            || self
+                .ignored
+                .iter()
+                .chain(self.mounts.get().into_iter().flat_map(|mounts| &mounts.nested))
+                .any(|ignored| ignored == folder)
             || (name == folder && name.starts_with("bazel-") && path.is_symlink())
             || (!folder.is_empty() && path.join(OUTPUT_MARKER).exists())
     }

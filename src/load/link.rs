@@ -1,76 +1,207 @@
 //! Resolves labels to targets, loading the packages that they lead to.
 
-use anyhow::Result;
-use rayon::prelude::*;
+use std::collections::BTreeSet;
 
-use super::Workspace;
-use crate::graph::{Attr, Graph, Kind, Target, TargetId};
+use anyhow::{Result, anyhow};
+use rayon::prelude::*;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::{PackageFailure, Workspace};
+use crate::graph::{Attr, Graph, Kind, Target, TargetId, UnloadedCall};
 use crate::label::{self, Label};
+use crate::spec::Obstacle;
 use crate::suggest;
 
-/// Links `suites` and the suites in them, which is enough to know their tests.
-pub fn suites(workspace: &Workspace, graph: &mut Graph, suites: Vec<TargetId>) -> Result<()> {
-    link(workspace, graph, suites, |target| target.kind == Kind::TestSuite)
+pub struct Linker<'a> {
+    pub workspace: &'a Workspace,
+    pub graph: &'a mut Graph,
+    failed: FxHashMap<String, PackageFailure>,
+    /// The label that each file of a `prebuilt` pattern has been given to.
+    pub built: FxHashMap<String, Label>,
+    /// For each condition that has been looked at, what it asks for if it holds.
+    pub conditions: FxHashMap<Label, Option<BTreeSet<String>>>,
+    /// How many conditions are being looked at, one inside the other.
+    pub depth: usize,
 }
 
-pub fn closure(workspace: &Workspace, graph: &mut Graph, roots: Vec<TargetId>) -> Result<()> {
-    link(workspace, graph, roots, |target| target.kind != Kind::SourceFile)
-}
+impl<'a> Linker<'a> {
+    pub fn new(workspace: &'a Workspace, graph: &'a mut Graph) -> Linker<'a> {
+        let (failed, built, conditions) = Default::default();
+        Linker { workspace, graph, failed, built, conditions, depth: 0 }
+    }
 
-/// Works in waves, so that the packages which one wave needs are loaded side by side.
-fn link(
-    workspace: &Workspace,
-    graph: &mut Graph,
-    mut wave: Vec<TargetId>,
-    follow: fn(&Target) -> bool,
-) -> Result<()> {
-    let mut seen = Vec::new();
-    while !wave.is_empty() {
-        seen.resize(graph.len(), false);
-        let is_linked = |id: TargetId| graph.dependencies(id).next().is_some();
-        wave.retain(|id| !std::mem::replace(&mut seen[id.index()], true) && !is_linked(*id));
-        let find_all = |graph: &Graph| -> Vec<Option<TargetId>> {
-            let found = |id: &TargetId| graph[*id].references().map(|(_, label)| graph.find(label));
-            wave.par_iter().flat_map_iter(found).collect()
-        };
-        let mut found = find_all(graph);
-        if found.contains(&None) {
-            let labels = wave.iter().flat_map(|id| graph[*id].references()).map(|(_, label)| label);
-            let packages = labels.filter(|label| label.repository().is_none()).map(Label::package);
-            let packages: rustc_hash::FxHashSet<&str> = packages.filter(|p| !graph.has_package(p)).collect();
-            let packages = packages.into_iter().filter(|package| workspace.layout.is_package(package));
-            let packages = packages.map(str::to_owned).collect();
-            workspace.load(graph, packages)?;
-            found = find_all(graph);
-        }
-        let mut found = found.into_iter();
-        let mut edges = Vec::with_capacity(found.len());
-        for &id in &wave {
-            let target = &graph[id];
-            for (attr, label) in target.references() {
-                let used = found.next().flatten().filter(|used| graph[*used].kind != Kind::Missing);
-                let used = used.map_or_else(|| resolve(workspace, graph, label), Ok);
-                let used = used.and_then(|used| check_use(attr, &graph[used]).map(|()| used));
-                let in_attribute = |problem| target.error(format!("in \"{}\": {problem}", attr.name()));
-                edges.push((id, used.map_err(in_attribute)?));
+    /// Links `suites` and the suites in them, which is enough to know their tests.
+    pub fn suites(&mut self, suites: Vec<TargetId>) -> Result<()> {
+        self.link(suites, |target| target.kind == Kind::TestSuite)
+    }
+
+    pub fn closure(&mut self, roots: Vec<TargetId>) -> Result<()> {
+        let prebuilts = &self.workspace.settings.prebuilts;
+        self.link(roots, |target| target.kind != Kind::SourceFile || prebuilts.is_exact(&target.label))
+    }
+
+    /// Works in waves, so that the packages which one wave needs are loaded side by side.
+    fn link(&mut self, mut wave: Vec<TargetId>, follow: impl Fn(&Target) -> bool) -> Result<()> {
+        let mut seen = Vec::new();
+        while !wave.is_empty() {
+            seen.resize(self.graph.len(), false);
+            let is_linked = |id: TargetId| self.graph.dependencies(id).next().is_some();
+            wave.retain(|id| !std::mem::replace(&mut seen[id.index()], true) && !is_linked(*id));
+            wave.iter().try_for_each(|id| self.configure(*id))?;
+            let find_all = |graph: &Graph| -> Vec<Option<TargetId>> {
+                let found = |id: &TargetId| graph[*id].references().map(|(_, label)| graph.find(label));
+                wave.par_iter().flat_map_iter(found).collect()
+            };
+            let mut found = find_all(self.graph);
+            if found.contains(&None) {
+                let labels = wave.iter().flat_map(|id| self.graph[*id].references()).map(|(_, label)| label);
+                let packages: FxHashSet<&str> = labels.map(Label::package).collect();
+                self.load(packages.into_iter().map(str::to_owned).collect());
+                found = find_all(self.graph);
+            }
+            let users = wave.iter().flat_map(|id| {
+                self.graph[*id].references().enumerate().map(move |(at, (attr, _))| (*id, at, attr))
+            });
+            let (mut edges, users) = (Vec::with_capacity(found.len()), users.collect::<Vec<_>>());
+            for ((id, at, attr), found) in users.into_iter().zip(found) {
+                let used = found.filter(|used| self.graph[*used].kind != Kind::Missing);
+                let used = used.map_or_else(|| self.stand_in(id, at), Ok)?;
+                check_use(attr, &self.graph[used]).map_err(|problem| self.in_attribute(id, attr, problem))?;
+                edges.push((id, used));
+            }
+            wave = edges.iter().map(|(_, used)| *used).filter(|used| follow(&self.graph[*used])).collect();
+            for (user, used) in edges {
+                self.graph.connect(user, used);
             }
         }
-        wave = edges.iter().map(|(_, used)| *used).filter(|used| follow(&graph[*used])).collect();
-        for (user, used) in edges {
-            graph.connect(user, used);
+        Ok(())
+    }
+
+    fn in_attribute(&self, user: TargetId, attr: Attr, problem: String) -> anyhow::Error {
+        self.graph[user].error(format!("in \"{}\": {problem}", attr.name())).into()
+    }
+
+    /// A package that fails is remembered. Whether that matters depends on who needs it.
+    fn load(&mut self, mut packages: Vec<String>) {
+        let layout = &self.workspace.layout;
+        packages.retain(|name| {
+            !self.graph.has_package(name) && !self.failed.contains_key(name) && layout.is_package(name)
+        });
+        for (name, package) in self.workspace.packages(packages) {
+            match package {
+                Ok(package) => self.graph.add(package),
+                Err(failure) => drop(self.failed.insert(name, failure)),
+            }
         }
     }
-    Ok(())
+
+    /// The target that `label` names. The error is an [`Obstacle`] if a missing repository is to blame.
+    pub fn fetch(&mut self, label: &Label) -> Result<TargetId> {
+        self.load(vec![label.package().to_owned()]);
+        let undeclared = |problem| anyhow::Error::from(Obstacle::Undeclared(problem));
+        match self.failed.get(label.package()) {
+            Some(PackageFailure { error, is_guarded: true }) => {
+                Err(undeclared(format!("cannot load the package of {label}: {error:#}")))
+            }
+            Some(PackageFailure { error, .. }) => Err(anyhow!("{error:#}")),
+            None => resolve(self.workspace, self.graph, label).map_err(|problem| {
+                let is_in_doubt =
+                    self.workspace.layout.absence(label).is_some() || first_call(self.graph, label).is_some();
+                if is_in_doubt { undeclared(problem) } else { anyhow!(problem) }
+            }),
+        }
+    }
+
+    /// What takes the place of the target that the reference `at` of `user` names and no package has.
+    fn stand_in(&mut self, user: TargetId, at: usize) -> Result<TargetId> {
+        let (attr, label) = self.graph[user]
+            .references()
+            .nth(at)
+            .map(|(attr, label)| (attr, label.clone()))
+            .expect("it was counted");
+        let error = match self.fetch(&label) {
+            Ok(id) => return Ok(id),
+            Err(error) => error,
+        };
+        let prebuilts = &self.workspace.settings.prebuilts;
+        // A name with a dot is more likely a misspelt file than a program that a pattern covers.
+        let is_built =
+            prebuilts.find(&label, !label.name().contains('.') || label.repository().is_some()).is_some();
+        let is_compiled_in = self.graph[user].kind.is_other() && attr == Attr::Deps;
+        let stand_in = match first_call(self.graph, &label) {
+            Some(call) if attr == Attr::Tests => {
+                Target::unloaded(label, UnloadedCall { is_test: true, ..call.clone() })
+            }
+            _ if !matches!(attr, Attr::Tests | Attr::Fixtures)
+                && (is_built || is_compiled_in || error.is::<Obstacle>()) =>
+            {
+                let mut target = Target::new(label.clone(), Kind::Unloaded, Box::default());
+                let advice =
+                    format!("{error:#}. Or name its file with prebuilt(label = \"{label}\", path = \"...\")");
+                target.more_mut().obstacle = Some(Obstacle::Undeclared(advice));
+                target
+            }
+            _ if self.failed.contains_key(label.package()) => return Err(anyhow!("{error:#}")),
+            _ => return Err(self.in_attribute(user, attr, error.to_string())),
+        };
+        Ok(self.graph.put(stand_in))
+    }
+
+    /// `roots`, and every target of this workspace that they name, in any branch of a `select`.
+    pub fn as_written(&mut self, mut open: Vec<TargetId>) -> Result<Vec<TargetId>> {
+        let mut found: FxHashSet<TargetId> = open.iter().copied().collect();
+        while let Some(id) = open.pop() {
+            self.configure(id)?;
+            let (target, mut named) = (&self.graph[id], Vec::new());
+            target.collect_written_labels(&mut named);
+            let defaults =
+                target.class().filter(|_| target.kind.is_other()).into_iter().flat_map(|class| &class.attrs);
+            defaults
+                .filter_map(|attr| attr.default.as_ref())
+                .for_each(|default| default.collect_labels(&mut named));
+            let is_new = |label: &&Label| {
+                label.repository().is_none() && !self.graph.find(label).is_some_and(|id| found.contains(&id))
+            };
+            let groups = target.texts(Attr::Visibility).iter().chain(
+                self.graph.default_visibility(target.label.package()).into_iter().flat_map(|all| all.iter()),
+            );
+            let groups = groups.filter(|text| !text.starts_with("//visibility:") && !text.ends_with("__"));
+            let groups: Vec<Label> = groups
+                .filter_map(|text| {
+                    Label::parse(text, target.label.package(), &self.workspace.settings.own_names).ok()
+                })
+                .collect();
+            for label in named.into_iter().chain(&groups).filter(is_new).cloned().collect::<Vec<_>>() {
+                // What stands in a branch that is not taken, or in a compiler's input, is Bazel's to miss.
+                let at = self.graph[id].references().position(|(_, needed)| *needed == label);
+                let used = match at {
+                    Some(at) => Some(self.stand_in(id, at)?),
+                    None => self.fetch(&label).ok(),
+                };
+                open.extend(used.filter(|used| found.insert(*used)));
+            }
+        }
+        let mut found: Vec<TargetId> = found.into_iter().collect();
+        self.graph.sort(&mut found);
+        Ok(found)
+    }
+}
+
+/// A call in the package of `label` that went to a missing repository, and so may have declared it.
+fn first_call<'a>(graph: &'a Graph, label: &Label) -> Option<&'a UnloadedCall> {
+    let unloaded =
+        || graph.members(label.package()).map(|id| &graph[id]).filter(|target| target.call().is_some());
+    unloaded().find(|target| label.name().contains(target.label.name())).or_else(|| unloaded().next())?.call()
 }
 
 fn check_use(attr: Attr, used: &Target) -> Result<(), String> {
-    if attr == Attr::Tests && !used.kind.is_test() && used.kind != Kind::TestSuite {
-        return Err(format!("{} is no test or test_suite but a {}", used.label, used.kind.name()));
+    if attr == Attr::Tests && !used.kind.is_test() && used.kind != Kind::TestSuite && used.call().is_none() {
+        return Err(format!("{} is no test or test_suite but a {}", used.label, used.kind_name()));
     } else if (attr == Attr::Fixtures) != (used.kind == Kind::Fixture) && attr != Attr::Tests {
         return Err(format!(
             "{} is a {}; \"fixtures\" takes fixtures, and nothing else does",
             used.label,
-            used.kind.name()
+            used.kind_name()
         ));
     }
     Ok(())
@@ -82,17 +213,20 @@ pub fn resolve(workspace: &Workspace, graph: &Graph, label: &Label) -> Result<Ta
     let (package, name, path) = (label.package(), label.name(), label.path());
     if let Some(id) = graph.find(label).filter(|id| graph[*id].kind != Kind::Missing) {
         return Ok(id);
-    } else if let Some(repository) = label.repository() {
-        return Err(format!("{label} is in @{repository}, and only this workspace's targets can be used"));
+    } else if let Some(absence) = layout.absence(label) {
+        return Err(format!("{label} is needed, and {absence}"));
     }
     layout.require_package(package).map_err(|error| error.to_string())?;
-    if let Some(owner) = layout.package_of(&path).filter(|owner| *owner != package) {
+    if let Some(owner) = layout.package_of(&path).filter(|owner| *owner != label::folder(package)) {
         let name = &path[owner.len() + 1..];
         return Err(format!("{label} lies in another package; did you mean \"//{owner}:{name}\"?"));
     } else if layout.is_file(&path) {
+        let package = label::written(package);
         return Err(format!(
-            "no such target {label}: the file is there, but //{package} needs exports_files([{name:?}])"
+            "no such target {label}: the file is there, but {package} needs exports_files([{name:?}])"
         ));
+    } else if let Some(UnloadedCall { place, symbol, origin, .. }) = first_call(graph, label) {
+        return Err(format!("no such target {label}, unless {symbol} declares it at {place}: {origin}"));
     }
     let targets = graph.members(package).map(|id| &graph[id]).filter(|t| t.kind != Kind::Missing);
     let files = layout.names_in(label::parent(&path)).into_iter();

@@ -3,18 +3,23 @@
 //! No target remembers where it was declared. When one is at fault, its package is evaluated
 //! again with a trap set, which costs nothing until then and gives the whole call stack.
 
+mod arguments;
+mod built_in;
+mod configure;
 mod context;
+mod existing;
 pub mod expectations;
 mod glob;
-mod label_value;
+mod language;
 mod layout;
 mod link;
 mod modules;
 mod natives;
 mod needs;
+mod options;
 mod package;
 mod primitives;
-mod settings;
+mod root;
 mod values;
 
 use std::path::Path;
@@ -23,14 +28,16 @@ use std::sync::Arc;
 use anyhow::{Result, anyhow};
 use rayon::prelude::*;
 
-use crate::graph::{Graph, Kind, Package, TargetError, TargetId};
+use crate::graph::{Graph, Kind, Package, Target, TargetError, TargetId, UnloadedCall};
 use crate::label::{Label, Pattern, Scope};
 use crate::spec::{Filter, Settings};
+use link::Linker;
 use modules::Modules;
 use package::{Duplicate, PackageBuilder};
 
-pub use glob::Glob;
+pub use self::glob::Glob;
 pub use layout::{Layout, OUTPUT_FOLDER, OUTPUT_MARKER};
+pub use options::Options;
 
 /// Starlark's parser and compiler recurse once for each level of nesting.
 pub const STACK_SIZE: usize = 256 << 20;
@@ -38,10 +45,17 @@ pub const STACK_SIZE: usize = 256 << 20;
 pub struct Workspace {
     pub layout: Arc<Layout>,
     pub settings: Arc<Settings>,
+    pub options: Options,
     modules: Modules,
 }
 
-/// The targets that a command line means, with everything that its tests depend on linked.
+struct PackageFailure {
+    error: anyhow::Error,
+    /// Whether the package's loads reach a missing repository.
+    is_guarded: bool,
+}
+
+/// The targets that a command line means.
 pub struct Selection {
     pub graph: Graph,
     /// Tests, suites and other rules, sorted by label.
@@ -49,28 +63,26 @@ pub struct Selection {
 }
 
 impl Selection {
+    /// The calls that went to missing repositories, and so may have declared more of them.
+    pub fn unloaded(&self) -> impl Iterator<Item = (TargetId, &UnloadedCall)> {
+        self.rules.iter().filter_map(|id| Some((*id, self.graph[*id].call()?)))
+    }
+
     pub fn tests(&self) -> impl Iterator<Item = TargetId> {
         self.rules.iter().copied().filter(|id| self.graph[*id].kind.is_test())
     }
 }
 
 impl Workspace {
-    /// Opens the workspace that holds the folder `inside`. Suites that name no backends get those
-    /// of `picked` beside the default ones.
-    pub fn open(inside: &Path, picked: &[String]) -> Result<Workspace> {
+    /// Opens the workspace that holds the folder `inside`.
+    pub fn open(inside: &Path, mut options: Options) -> Result<Workspace> {
         // This fails only if the pool is there already.
         let _ = rayon::ThreadPoolBuilder::new().stack_size(STACK_SIZE).build_global();
         let layout = Arc::new(Layout::find(inside)?);
-        let mut settings = settings::evaluate(&layout)?;
-        for name in picked {
-            if settings.backend(name).is_ok() && !settings.default_backends.contains(name) {
-                settings.default_backends.push(name.clone());
-            }
-        }
-        let settings = Arc::new(settings);
+        let settings = Arc::new(options.apply(root::evaluate(&layout)?, &layout)?);
         let mut modules = Modules::new(&layout, &settings);
         modules.expectations = Arc::new(expectations::ExpectationsFile::read(&layout, &settings)?);
-        Ok(Workspace { modules, layout, settings })
+        Ok(Workspace { modules, layout, settings, options })
     }
 
     /// Loads as well as it can while the list of cases at `path` is missing or stale: other lists may
@@ -79,14 +91,25 @@ impl Workspace {
         (self.modules.discovering, self.modules.expectations) = (Some(path), Arc::default());
     }
 
+    /// The selection, with everything that its tests depend on linked.
     pub fn select(&self, patterns: &[Pattern], include_manual: bool, filter: &Filter) -> Result<Selection> {
+        let mut selection = self.query(patterns, include_manual, filter)?;
+        let tests = selection.tests().collect();
+        self.link(&mut selection.graph, tests)?;
+        Ok(selection)
+    }
+
+    /// The selection, with no more loaded than it takes to know it.
+    pub fn query(&self, patterns: &[Pattern], include_manual: bool, filter: &Filter) -> Result<Selection> {
         let select = || {
             let mut graph = Graph::default();
             let mut packages = Vec::new();
             for pattern in patterns {
                 packages.extend(self.packages_for(pattern)?);
             }
-            self.load(&mut graph, packages)?;
+            for (_, package) in self.packages(packages) {
+                graph.add(package.map_err(|failure| failure.error)?);
+            }
             let mut suites = Vec::new();
             for pattern in patterns {
                 if let Scope::Target(label) = &pattern.scope {
@@ -95,37 +118,47 @@ impl Workspace {
                 let matching = graph.matching(pattern, include_manual);
                 suites.extend(matching.into_iter().filter(|id| graph[*id].kind == Kind::TestSuite));
             }
-            link::suites(self, &mut graph, suites)?;
+            Linker::new(self, &mut graph).suites(suites)?;
+            graph.check_acyclic()?;
             let rules = graph.select(patterns, include_manual, filter);
-            let mut selection = Selection { graph, rules };
-            let tests = selection.tests().collect();
-            self.link(&mut selection.graph, tests)?;
-            Ok(selection)
+            Ok(Selection { graph, rules })
         };
         select().map_err(|error| self.locate(error))
     }
 
     /// The one target `label`, with its tests if it is a suite. Here a file needs no rule that uses it.
     pub fn find(&self, label: &Label) -> Result<(Graph, TargetId)> {
-        self.layout.require_package(label.package())?;
-        let mut package = self.package(label.package())?;
-        if !package.index.contains_key(label) && self.layout.is_file(&label.path()) {
-            package.index.insert(label.clone(), package.targets.len() as u32);
-            package.targets.push(package::file(label.clone(), Kind::SourceFile, Box::default()));
-        }
         let mut graph = Graph::default();
-        graph.add(package);
-        let id = link::resolve(self, &graph, label).map_err(|problem| anyhow!(problem))?;
+        let id = match Linker::new(self, &mut graph).fetch(label) {
+            Err(_) if self.settings.prebuilts.is_exact(label) => {
+                graph.put(Target::new(label.clone(), Kind::Missing, Box::default()))
+            }
+            Err(_) if graph.has_package(label.package()) && self.layout.is_file(&label.path()) => {
+                graph.put(Target::new(label.clone(), Kind::SourceFile, Box::default()))
+            }
+            found => found?,
+        };
         if graph[id].kind == Kind::TestSuite {
-            link::suites(self, &mut graph, vec![id]).map_err(|error| self.locate(error))?;
+            Linker::new(self, &mut graph).suites(vec![id]).map_err(|error| self.locate(error))?;
         }
         Ok((graph, id))
     }
 
     /// Loads and connects everything that `roots` depend on.
     pub fn link(&self, graph: &mut Graph, roots: Vec<TargetId>) -> Result<()> {
-        link::closure(self, graph, roots)?;
-        Ok(graph.check_acyclic()?)
+        let linked = Linker::new(self, graph).closure(roots);
+        linked.and_then(|()| Ok(graph.check_acyclic()?)).map_err(|error| self.locate(error))
+    }
+
+    /// Resolves the `select`s of `targets` where it can, and links nothing.
+    pub fn configure(&self, graph: &mut Graph, targets: &[TargetId]) {
+        let mut linker = Linker::new(self, graph);
+        targets.iter().for_each(|id| drop(linker.configure(*id)));
+    }
+
+    /// `roots` and all of this workspace that they name, in any branch of a `select`, sorted by label.
+    pub fn as_written(&self, graph: &mut Graph, roots: Vec<TargetId>) -> Result<Vec<TargetId>> {
+        Linker::new(self, graph).as_written(roots).map_err(|error| self.locate(error))
     }
 
     /// Gives a [`TargetError`] its file, its line and the macro calls that led there.
@@ -151,30 +184,27 @@ impl Workspace {
         }
     }
 
-    /// Evaluates the packages side by side, and adds them in an order that does not depend on timing.
-    fn load(&self, graph: &mut Graph, mut packages: Vec<String>) -> Result<()> {
-        packages.sort();
-        packages.dedup();
-        let loaded: Vec<Result<Package>> =
-            packages.par_iter().with_max_len(1).map(|name| self.package(name)).collect();
-        for package in loaded {
-            graph.add(package?);
-        }
-        Ok(())
+    /// Evaluates the packages side by side, and gives them in an order that does not depend on timing.
+    fn packages(&self, mut names: Vec<String>) -> Vec<(String, Result<Package, PackageFailure>)> {
+        names.sort();
+        names.dedup();
+        names.into_par_iter().with_max_len(1).map(|name| (name.clone(), self.package(&name))).collect()
     }
 
-    fn package(&self, name: &str) -> Result<Package> {
+    fn package(&self, name: &str) -> Result<Package, PackageFailure> {
         let (builder, outcome) = self.modules.evaluate_package(PackageBuilder::new(name));
-        match (outcome, &builder.duplicate) {
+        let is_guarded = builder.is_guarded;
+        let package = match (outcome, &builder.duplicate) {
             (Ok(()), _) => {
-                self.modules.expectations.check_used(&builder.package, &builder.suites, &self.settings)?;
-                Ok(builder.finish(&self.layout))
+                (self.modules.expectations.check_used(&builder.package, &builder.suites, &self.settings))
+                    .and_then(|()| builder.finish(&self.layout))
             }
             (Err(error), None) => Err(error),
             (Err(error), Some(Duplicate(label))) => {
                 let first = self.trap(label, format!("{label} is first declared here"));
                 Err(anyhow!("{error}\n{}", first.map(|first| first.to_string()).unwrap_or_default()))
             }
-        }
+        };
+        package.map_err(|error| PackageFailure { error, is_guarded })
     }
 }

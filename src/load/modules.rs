@@ -1,59 +1,39 @@
 //! Evaluates Starlark files, and each `.bzl` file only once.
+//!
+//! Guarding against the symbols of missing repositories takes time. So a package is evaluated
+//! plainly unless its loads turn out to reach one, and then with guarded copies of all its files.
 
 use std::cell::RefCell;
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, LazyLock, Mutex};
 
 use anyhow::{Context as _, Result, anyhow, bail};
-use starlark::environment::{FrozenModule, Globals, GlobalsBuilder, LibraryExtension, Module};
+use starlark::codemap::FileSpan;
+use starlark::environment::{FrozenModule, Globals, GlobalsBuilder, Module};
 use starlark::eval::{Evaluator, ReturnFileLoader};
-use starlark::syntax::{AstModule, Dialect};
+use starlark::syntax::AstModule;
 use starlark::values::FrozenHeapName;
 
 use super::context::Context;
 use super::expectations::ExpectationsFile;
+use super::language::{self, Unknown, errors, syntax};
 use super::package::PackageBuilder;
-use super::{Layout, label_value, natives, primitives};
+use super::{Layout, built_in, natives, primitives, root};
 use crate::label::{self, Label};
 use crate::spec::Settings;
 use crate::suggest;
 
-const DIALECT: Dialect =
-    Dialect { enable_keyword_only_arguments: true, enable_load_reexport: false, ..Dialect::Standard };
-
-macro_rules! built_in {
-    ($($name:literal),*) => {
-        [$((concat!("@rulegen//rules:", $name), include_str!(concat!("../../rules/", $name)))),*]
-    };
-}
-
-const RULES: [(&str, &str); 7] = built_in!(
-    "checks.bzl",
-    "defs.bzl",
-    "e2e_test_suite.bzl",
-    "entries.bzl",
-    "fixture.bzl",
-    "params.bzl",
-    "sources.bzl"
-);
-
-/// Emitted BUILD files load their rules from these repositories, as Bazel 8 wants.
-const BAZEL_RULES: [(&str, [&str; 3]); 2] = [
-    ("@rules_python//python", ["py_binary", "py_library", "py_test"]),
-    ("@rules_shell//shell", ["sh_binary", "sh_library", "sh_test"]),
-];
-
-pub fn common_globals() -> GlobalsBuilder {
-    use LibraryExtension::{Json, Print, SetType, StructType};
-    GlobalsBuilder::extended_by(&[StructType, Json, Print, SetType]).with(label_value::globals)
-}
-
 fn macro_globals() -> GlobalsBuilder {
-    common_globals().with_namespace("native", natives::globals).with_namespace("rulegen", primitives::globals)
+    let native = |native: &mut GlobalsBuilder| {
+        [natives::globals, root::repository_functions].into_iter().for_each(|add| add(native))
+    };
+    language::common_globals().with_namespace("native", native).with_namespace("rulegen", primitives::globals)
 }
 
-static BZL: LazyLock<Globals> = LazyLock::new(|| macro_globals().build());
+static BZL: LazyLock<Globals> = LazyLock::new(|| macro_globals().with(language::definitions).build());
 static BUILD: LazyLock<Globals> = LazyLock::new(|| macro_globals().with(natives::globals).build());
+static GUARDED_BZL: LazyLock<Globals> = LazyLock::new(|| language::guarded(&BZL));
+static GUARDED_BUILD: LazyLock<Globals> = LazyLock::new(|| language::guarded(&BUILD));
 
 pub struct Modules {
     layout: Arc<Layout>,
@@ -61,17 +41,23 @@ pub struct Modules {
     pub expectations: Arc<ExpectationsFile>,
     /// The path of the list of cases that is being written.
     pub discovering: Option<String>,
-    /// Held through a whole chain of loads, so that two threads never wait for each other's file.
-    cache: Mutex<Cache>,
+    /// Plain and guarded. Each is held through a whole chain of loads, so that two threads never
+    /// wait for each other's file.
+    caches: [Mutex<Cache>; 2],
 }
 
 #[derive(Default)]
 struct Cache {
-    done: HashMap<Label, Result<FrozenModule, String>>,
+    is_guarded: bool,
+    /// `None` if the file needs guards.
+    done: HashMap<Label, Result<Option<FrozenModule>, String>>,
     open: Vec<Label>,
 }
 
 type Loads = Vec<(String, FrozenModule)>;
+
+/// The symbols that a file takes from another, each with the place of its load.
+type Wanted<'a> = BTreeMap<&'a str, FileSpan>;
 
 impl Modules {
     pub fn new(layout: &Arc<Layout>, settings: &Arc<Settings>) -> Modules {
@@ -80,18 +66,34 @@ impl Modules {
             settings: settings.clone(),
             expectations: Arc::default(),
             discovering: None,
-            cache: Mutex::default(),
+            caches: [false, true].map(|is_guarded| Mutex::new(Cache { is_guarded, ..Cache::default() })),
         }
     }
 
     pub fn evaluate_package(&self, builder: PackageBuilder) -> (PackageBuilder, Result<()>) {
-        let name = builder.name().to_owned();
-        let context = self.context(Some(builder));
-        let outcome = (self.layout.build_file(&name))
-            .with_context(|| format!("//{name} has lost its BUILD file"))
-            .and_then(|path| self.evaluate_file(&path, &BUILD, &context));
+        let (name, context) = (builder.name().to_owned(), self.context(Some(builder)));
+        let evaluate = || {
+            let path = self
+                .layout
+                .build_file(&name)
+                .with_context(|| format!("{} has lost its BUILD file", label::written(&name)))?;
+            let shown = match label::split(&name) {
+                (None, _) => path.clone(),
+                (Some(_), _) => Label::new(&name, path.rsplit('/').next().unwrap_or_default())?.to_string(),
+            };
+            let ast = syntax::parse(&shown, &self.layout.read(&path)?)?;
+            let plain = self.locked_loads(&ast, &name, false)?;
+            let is_guarded = plain.is_none();
+            context.package()?.is_guarded = is_guarded;
+            let loads = plain.map_or_else(|| self.guarded_loads(&ast, &name), Ok)?;
+            let globals = if is_guarded { &GUARDED_BUILD } else { &BUILD };
+            Module::with_temp_heap(|module| {
+                run(&module, syntax::with_hooks(ast, is_guarded)?, &loads, globals, &context)
+            })
+        };
+        let outcome = evaluate();
         // A BUILD.rulegen that appears takes the place of the file that was read.
-        self.layout.consult(&name);
+        self.layout.consult(&label::folder(&name));
         (context.package.expect("it was put there").into_inner(), outcome)
     }
 
@@ -103,57 +105,102 @@ impl Modules {
             discovering: self.discovering.is_some(),
             package: package.map(RefCell::new),
             declared: RefCell::default(),
+            fork: None.into(),
         }
     }
 
-    /// Evaluates a BUILD or WORKSPACE file for what it declares.
-    pub fn evaluate_file(&self, path: &str, globals: &Globals, context: &Context) -> Result<()> {
-        let ast = parse(path, self.layout.read(path)?)?;
-        let loads = {
-            let mut cache = self.cache.lock().map_err(|_| anyhow!("another thread has failed"))?;
-            self.loads(&ast, label::parent(path), &mut cache)?
-        };
-        Module::with_temp_heap(|module| run(&module, ast, &loads, globals, context))
+    /// Evaluates all or part of a file at the root in `module`. `globals` must be guarded.
+    pub fn evaluate_at_root(
+        &self,
+        module: &Module,
+        ast: AstModule,
+        globals: &Globals,
+        context: &Context,
+    ) -> Result<()> {
+        let loads = self.guarded_loads(&ast, "")?;
+        run(module, syntax::with_hooks(ast, true)?, &loads, globals, context)
     }
 
-    fn loads(&self, ast: &AstModule, base: &str, cache: &mut Cache) -> Result<Loads> {
-        let mut loads = Vec::new();
-        for load in ast.loads() {
-            let module = self.label(load.module_id, base).and_then(|label| {
-                let module = self.module(&label, cache)?;
-                let names: Vec<&str> =
-                    module.names().map(|name| name.as_str()).filter(|name| !name.starts_with('_')).collect();
-                match load.symbols.values().find(|symbol| !symbol.starts_with('_') && !names.contains(symbol))
-                {
-                    Some(symbol) => Err(suggest::unknown(&format!("symbol of {label}"), symbol, names)),
-                    None => Ok(module),
-                }
-            });
-            let place = || format!("{}:{}", load.span.filename(), load.span.resolve_span().begin.line + 1);
+    fn guarded_loads(&self, ast: &AstModule, package: &str) -> Result<Loads> {
+        self.locked_loads(ast, package, true)?.context("guarded files can load anything")
+    }
+
+    fn locked_loads(&self, ast: &AstModule, package: &str, is_guarded: bool) -> Result<Option<Loads>> {
+        let cache = self.caches[usize::from(is_guarded)].lock();
+        self.loads(ast, package, &mut *cache.map_err(|_| anyhow!("another thread has failed"))?)
+    }
+
+    /// `None` if the file needs guards.
+    fn loads(&self, ast: &AstModule, package: &str, cache: &mut Cache) -> Result<Option<Loads>> {
+        let (statements, mut loads) = (ast.loads(), Vec::new());
+        for load in &statements {
+            let alike = statements.iter().filter(|other| other.module_id == load.module_id);
+            let wanted: Wanted = alike
+                .flat_map(|load| load.symbols.values().map(|symbol| (*symbol, load.span.clone())))
+                .collect();
+            let module =
+                self.label(load.module_id, package).and_then(|label| self.offer(&label, &wanted, cache));
             let module = module.map_err(|error| {
-                anyhow!(
-                    "{}\n  loaded from {}: {}",
-                    format!("{error:#}").trim_end(),
-                    place(),
-                    load.span.source_span().lines().next().unwrap_or_default()
-                )
+                let (cause, text) =
+                    (format!("{error:#}"), load.span.source_span().lines().next().unwrap_or_default());
+                anyhow!("{}\n  loaded from {}: {text}", cause.trim_end(), place(&load.span))
             })?;
+            let Some(module) = module else { return Ok(None) };
             loads.push((load.module_id.to_owned(), module));
         }
-        Ok(loads)
+        Ok(Some(loads))
     }
 
-    /// `base` is a package of this workspace, or `@repository//package`.
-    fn label(&self, text: &str, base: &str) -> Result<Label> {
-        let workspace = self.settings.workspace_name();
-        match text.strip_prefix(':').filter(|_| base.starts_with("@rulegen//")) {
-            Some(name) => Label::parse(&format!("{base}:{name}"), "", ""),
-            None if text.starts_with("@rulegen//rules:") => Label::parse(text, "", ""),
-            None => Label::parse(text, base, workspace),
+    /// `@rulegen` is built in even for a workspace of that name.
+    fn label(&self, text: &str, package: &str) -> Result<Label> {
+        Label::parse(
+            text,
+            package,
+            if text.starts_with("@rulegen//rules:") { &[] } else { &self.settings.own_names },
+        )
+    }
+
+    /// A module that has the `wanted` symbols of the file `label`.
+    fn offer(&self, label: &Label, wanted: &Wanted, cache: &mut Cache) -> Result<Option<FrozenModule>> {
+        let repository =
+            label.repository().filter(|name| *name != built_in::OWN_REPOSITORY).unwrap_or_default();
+        let is_built_in = wanted.keys().all(|symbol| built_in::symbol(repository, symbol).is_some());
+        let absence = self.layout.absence(label).filter(|_| !repository.is_empty());
+        if !is_built_in && absence.is_none() {
+            let Some(module) = self.module(label, cache)? else { return Ok(None) };
+            let is_absent = |symbol: &&&str| {
+                !symbol.starts_with('_') && !module.get_option(symbol).is_ok_and(|found| found.is_some())
+            };
+            let Some(symbol) = wanted.keys().find(is_absent) else { return Ok(Some(module)) };
+            let names = module.names().map(|name| name.as_str()).filter(|name| !name.starts_with('_'));
+            return Err(suggest::unknown(
+                &format!("symbol of {label}"),
+                symbol,
+                names.filter(|name| name != symbol),
+            ));
+        } else if !is_built_in && !cache.is_guarded {
+            return Ok(None);
         }
+        Module::with_temp_heap(|module| {
+            for (symbol, span) in wanted {
+                let origin = || {
+                    format!(
+                        "{} loads {symbol} from {label}, and {}",
+                        place(span),
+                        absence.as_deref().unwrap_or_default()
+                    )
+                };
+                let known = built_in::symbol(repository, symbol).map(|value| value.to_value());
+                module.set(
+                    symbol,
+                    known.unwrap_or_else(|| module.heap().alloc(Unknown::new(symbol, origin()))),
+                );
+            }
+            Ok(Some(module.freeze_named(FrozenHeapName::User(Box::new(label.to_string())))?))
+        })
     }
 
-    fn module(&self, label: &Label, cache: &mut Cache) -> Result<FrozenModule> {
+    fn module(&self, label: &Label, cache: &mut Cache) -> Result<Option<FrozenModule>> {
         if let Some(first) = cache.open.iter().position(|open| open == label) {
             let chain: Vec<&str> = cache.open[first..].iter().chain([label]).map(Label::as_str).collect();
             bail!("load cycle: {}", chain.join(" -> "));
@@ -167,51 +214,35 @@ impl Modules {
         cache.done[label].clone().map_err(|message| anyhow!(message))
     }
 
-    fn evaluate_module(&self, label: &Label, cache: &mut Cache) -> Result<FrozenModule> {
-        let (name, base, text) = match label.repository() {
-            None => (label.path(), label.package(), self.source(label)?),
-            Some(_) => (label.to_string(), "@rulegen//rules", external_source(label)?),
-        };
-        let ast = parse(&name, text)?;
-        let loads = self.loads(&ast, base, cache)?;
+    fn evaluate_module(&self, label: &Label, cache: &mut Cache) -> Result<Option<FrozenModule>> {
+        let name = label.repository().map_or_else(|| label.path(), |_| label.to_string());
+        let ast = syntax::parse(&name, &self.source(label)?)?;
+        let Some(loads) = self.loads(&ast, label.package(), cache)? else { return Ok(None) };
+        let globals = if cache.is_guarded { &GUARDED_BZL } else { &BZL };
         Module::with_temp_heap(|module| {
-            run(&module, ast, &loads, &BZL, &self.context(None))?;
-            Ok(module.freeze_named(FrozenHeapName::User(Box::new(name)))?)
+            run(&module, syntax::with_hooks(ast, cache.is_guarded)?, &loads, globals, &self.context(None))?;
+            Ok(Some(module.freeze_named(FrozenHeapName::User(Box::new(name)))?))
         })
     }
 
     fn source(&self, label: &Label) -> Result<String> {
         let path = label.path();
-        if !self.layout.is_file(&path) {
+        if label.repository() == Some(built_in::OWN_REPOSITORY) {
+            return Ok(built_in::source(label)?.to_owned());
+        } else if !self.layout.is_file(&path) {
             if self.discovering.as_ref().is_some_and(|list| *list == path || path.ends_with("_cases.bzl")) {
                 return Ok("CASES = [\"undiscovered\"]".to_owned());
             }
             let name = path.rsplit('/').next().unwrap_or_default();
             let hint = suggest::hint(name, self.layout.names_in(label::parent(&path)));
-            bail!("cannot load {label}: there is no file {path}{hint}");
+            bail!("cannot load {label}: there is no file {}{hint}", self.layout.real(&path).display());
         }
         self.layout.read(&path)
     }
 }
 
-fn external_source(label: &Label) -> Result<String> {
-    if let Some((_, text)) = RULES.iter().find(|(name, _)| *name == label.as_str()) {
-        return Ok((*text).to_owned());
-    }
-    let holds = |package: &str| label.as_str().split(':').next() == Some(package);
-    if let Some((_, rules)) = BAZEL_RULES.iter().find(|(package, _)| holds(package)) {
-        return Ok(rules.map(|rule| format!("{rule} = native.{rule}\n")).concat());
-    }
-    let hint = suggest::hint(label.as_str(), RULES.map(|(name, _)| name));
-    bail!(
-        "cannot load {label}: the only other repositories are @rulegen, @rules_python and @rules_shell{hint}"
-    )
-}
-
-fn parse(name: &str, text: String) -> Result<AstModule> {
-    // As in Bazel, a line break in a string is "\n" however the file ends its lines.
-    let text = if text.contains('\r') { text.replace("\r\n", "\n") } else { text };
-    AstModule::parse(name, text, &DIALECT).map_err(plain)
+fn place(span: &FileSpan) -> String {
+    format!("{}:{}", span.filename(), span.resolve_span().begin.line + 1)
 }
 
 fn run(module: &Module, ast: AstModule, loads: &Loads, globals: &Globals, context: &Context) -> Result<()> {
@@ -219,48 +250,6 @@ fn run(module: &Module, ast: AstModule, loads: &Loads, globals: &Globals, contex
     let loader = ReturnFileLoader { modules: &modules };
     let mut eval = Evaluator::new(module);
     eval.set_loader(&loader);
-    eval.set_print_handler(context);
     eval.extra = Some(context);
-    eval.eval_module(ast, globals).map(drop).map_err(plain)
-}
-
-/// The cause, then the place with its line of source, then each call that led there.
-fn plain(error: starlark::Error) -> anyhow::Error {
-    let mut text = format!("{:#}", error.without_diagnostic());
-    if let Some(name) = ["e2e_test_suite", "fixture", "check", "mode"]
-        .iter()
-        .find(|name| text.starts_with(&format!("Variable `{name}` not found")))
-    {
-        text = format!("{name} is not loaded; add load(\"@rulegen//rules:defs.bzl\", \"{name}\")");
-    }
-    let frames = &error.call_stack().frames;
-    // A call's location lies in the function that the frame before it names.
-    let callers = [None].into_iter().chain(frames.iter().map(|frame| Some(frame.name.as_str())));
-    let mut places: Vec<_> = (frames.iter().zip(callers))
-        .filter_map(|(frame, caller)| Some((frame.location.as_ref()?, caller)))
-        .collect();
-    if let Some(span) = error.span().filter(|span| places.last().is_none_or(|last| last.0 != *span)) {
-        places.push((span, frames.last().map(|frame| frame.name.as_str())));
-    }
-    for (depth, (span, function)) in places.iter().rev().enumerate() {
-        let begin = span.resolve_span().begin;
-        let source: String = span
-            .file
-            .source_line(begin.line)
-            .trim()
-            .chars()
-            .take(120)
-            .map(|c| if c.is_control() { ' ' } else { c })
-            .collect();
-        let function = function.filter(|name| *name != "<module>").map(|name| format!(", in {name}"));
-        text += &format!(
-            "\n  {} {}:{}:{}{}\n      {source}",
-            if depth == 0 { "at" } else { "called from" },
-            span.filename(),
-            begin.line + 1,
-            begin.column + 1,
-            function.unwrap_or_default(),
-        );
-    }
-    anyhow!(text)
+    eval.eval_module(ast, globals).and_then(|_| language::run_finalizers(&mut eval)).map_err(errors::plain)
 }

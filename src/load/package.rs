@@ -7,17 +7,16 @@ use anyhow::{Context as _, Result, bail};
 use rustc_hash::FxHashSet;
 
 use super::Layout;
-use super::expectations::ExpectationsFile;
+use super::arguments::{self, Call};
+use super::context::Context;
+use super::language::Unknown;
 use super::needs::NeedsReader;
 use super::values::Values;
-use crate::graph::{Attr, Kind, Package, Target, Type, Value};
+use crate::graph::{Attr, Kind, Package, RuleClass, Target, Type, UnloadedCall, Value};
 use crate::label::{self, Label};
-use crate::spec::{Settings, Size};
-use crate::suggest;
+use crate::spec::{Obstacle, Settings};
 
 type Input<'v> = starlark::values::Value<'v>;
-
-const MOST_SHARDS: u32 = 50;
 
 pub struct Duplicate(pub Label);
 
@@ -31,6 +30,12 @@ pub struct PackageBuilder {
     pub duplicate: Option<Duplicate>,
     /// The suites that have asked for their entries of the expectations file.
     pub suites: Vec<Label>,
+    /// Whether its loads reach a missing repository.
+    pub is_guarded: bool,
+    /// The calls that went to one, each with the `name` that it was given.
+    pub unloaded: Vec<(Option<String>, UnloadedCall)>,
+    /// How many targets there were when the first finalizer began.
+    pub finalizing: Option<usize>,
     values: Values,
     needs: NeedsReader,
 }
@@ -46,56 +51,71 @@ impl PackageBuilder {
     }
 
     pub fn convert(&mut self, kind: Type, input: Input, settings: &Settings) -> Result<Value> {
-        self.values.convert(kind, input, &self.package.name, settings.workspace_name())
+        self.values.convert(kind, input, &self.package.name, &settings.own_names)
+    }
+
+    pub fn begin_finalizing(&mut self) {
+        self.finalizing.get_or_insert(self.package.targets.len());
+    }
+
+    /// The targets that a macro can see. No finalizer sees what finalizers declare.
+    pub fn visible(&self) -> &[Target] {
+        &self.package.targets[..self.finalizing.unwrap_or(self.package.targets.len())]
     }
 
     pub fn add_rule<'v>(
         &mut self,
         kind: Kind,
-        arguments: impl ExactSizeIterator<Item = (&'v str, Input<'v>)>,
-        settings: &Settings,
-        expectations: &ExpectationsFile,
+        class: Option<&Arc<RuleClass>>,
+        arguments: &[(&'v str, Input<'v>)],
+        Context { settings, expectations, .. }: &Context,
     ) -> Result<()> {
-        let mut name = None;
-        let mut attrs = Vec::with_capacity(arguments.len());
-        for (key, input) in arguments {
-            if key == "name" {
-                name = input.unpack_str();
-                continue;
-            }
-            let Some(attr) = Attr::named(key).filter(|attr| kind.attributes().any(|a| a == *attr)) else {
-                let hint = suggest::hint(key, kind.attributes().map(Attr::name).chain(["name"]));
-                bail!("{} has no attribute \"{key}\"{hint}", kind.name());
+        let name = arguments.iter().find(|(key, _)| *key == "name").map(|(_, name)| *name);
+        if let Some(unknown) = name.and_then(Unknown::from_value) {
+            // Whatever else has a name that nobody knows cannot be used either.
+            return if kind.is_test() || kind == Kind::TestSuite {
+                Err(unknown.refusal("the name of a test"))
+            } else {
+                Ok(())
             };
-            if !input.is_none() {
-                let value = self.convert(attr.takes(), input, settings);
-                attrs.push((attr, value.with_context(|| format!("attribute \"{key}\" of {}", kind.name()))?));
-            }
         }
-        let name = name.with_context(|| format!("{} needs a \"name\" that is a string", kind.name()))?;
-        let label = Label::new(self.name(), name)?;
-        let mut target = Target { label, kind, attrs: attrs.into(), needs: None, expect: None };
-        let checked = check(&target).and_then(|()| self.needs.read(&target, settings));
-        target.needs = checked.with_context(|| target.label.to_string())?;
+        let name = name
+            .and_then(Input::unpack_str)
+            .with_context(|| format!("{} needs a \"name\" that is a string", kind.name()))?;
+        let call = Call { kind, class, package: &self.package.name, own_names: &settings.own_names };
+        let mut target = call.target(name, arguments, &mut self.values)?;
+        match arguments::check(&target).and_then(|()| self.needs.read(&target, settings)) {
+            Ok(needs) => target.needs = needs,
+            Err(error) if is_bazels_business(&target, &error, settings) => {
+                target.more_mut().obstacle =
+                    Some(Obstacle::Undeclared(format!("{}: {error:#}", target.label)));
+            }
+            Err(error) => return Err(error.context(target.label.to_string())),
+        }
         if kind.is_test() {
             target.expect = expectations.of_test(&target).with_context(|| target.label.to_string())?;
         }
-        let generator = || Value::Labels([target.label.clone()].into());
-        let outputs: Vec<Target> = (target.labels(Attr::Outs).iter())
-            .map(|out| file(out.clone(), Kind::GeneratedFile, [(Attr::Generator, generator())].into()))
-            .collect();
+        let has_outputs = kind == Kind::Genrule || class.is_some();
+        let outputs = if has_outputs {
+            arguments::outputs(&target).with_context(|| target.label.to_string())?
+        } else {
+            Vec::new()
+        };
+        let generator = || [(Attr::Generator, Value::Labels([target.label.clone()].into()))].into();
+        let outputs: Vec<Target> =
+            outputs.into_iter().map(|out| Target::new(out, Kind::GeneratedFile, generator())).collect();
         [target].into_iter().chain(outputs).try_for_each(|target| self.add(target))
     }
 
     pub fn export(&mut self, label: &Label, visibility: Value) -> Result<()> {
-        if label.repository().is_some() || label.package() != self.name() {
+        if label.package() != self.name() {
             bail!("cannot export {label}: it is not a file of this package");
         }
         let known = self.package.index.get(label).map(|at| self.package.targets[*at as usize].kind);
         if known == Some(Kind::SourceFile) {
             return Ok(());
         }
-        self.add(file(label.clone(), Kind::SourceFile, [(Attr::Visibility, visibility)].into()))
+        self.add(Target::new(label.clone(), Kind::SourceFile, [(Attr::Visibility, visibility)].into()))
     }
 
     fn add(&mut self, target: Target) -> Result<()> {
@@ -113,78 +133,47 @@ impl PackageBuilder {
         Ok(())
     }
 
-    /// Adds a file target for each name of this package that is used and not declared.
-    pub fn finish(mut self, layout: &Layout) -> Package {
+    /// Adds a target for each call that went to a missing repository, and a file for each name of
+    /// this package that is used and not declared.
+    pub fn finish(mut self, layout: &Layout) -> Result<Package> {
+        for (number, (name, call)) in std::mem::take(&mut self.unloaded).into_iter().enumerate() {
+            let own = name
+                .and_then(|name| Label::new(self.name(), &name).ok())
+                .filter(|label| !self.package.index.contains_key(label));
+            let label =
+                own.map_or_else(|| Label::new(self.name(), &format!("{}#{}", call.symbol, number + 1)), Ok)?;
+            self.add(Target::unloaded(label, call))?;
+        }
         let Package { name, targets, index, .. } = &mut self.package;
         let mut files = Vec::new();
-        for (_, label) in targets.iter().flat_map(Target::references) {
-            if !index.contains_key(label) && label.repository().is_none() && label.package() == name {
+        let mut used = Vec::new();
+        targets.iter().for_each(|target| target.collect_written_labels(&mut used));
+        for label in used {
+            if !index.contains_key(label) && label.package() == name {
                 index.insert(label.clone(), (targets.len() + files.len()) as u32);
-                files.push(file(label.clone(), Kind::SourceFile, Box::default()));
+                files.push(Target::new(label.clone(), Kind::SourceFile, Box::default()));
             }
         }
         targets.append(&mut files);
+        let folder = label::folder(name);
         for target in targets.iter_mut().filter(|target| target.kind == Kind::SourceFile) {
             let exists = || {
                 let path = target.label.path();
-                let nested = label::parent(&path) != name;
-                layout.root.join(&path).exists() && !(nested && layout.package_of(&path) != Some(name))
+                let nested = label::parent(&path) != folder;
+                layout.locate(&path).exists() && !(nested && layout.package_of(&path) != Some(&folder))
             };
             if !self.globbed.contains(target.label.name()) && !exists() {
                 target.kind = Kind::Missing;
             }
         }
-        self.package
+        Ok(self.package)
     }
 }
 
-pub fn file(label: Label, kind: Kind, attrs: Box<[(Attr, Value)]>) -> Target {
-    Target { label, kind, attrs, needs: None, expect: None }
-}
-
-/// The rules about values that their types do not cover.
-fn check(target: &Target) -> Result<()> {
-    for (attr, value) in &target.attrs {
-        match (attr, value) {
-            (Attr::Size, Value::Text(size)) => drop(Size::parse(size)?),
-            (Attr::Timeout, Value::Text(word)) if target.exact_timeout_s().is_none_or(|s| s == 0) => {
-                Size::of_timeout_word(word).context("a timeout is a word or a number of seconds")?;
-            }
-            (Attr::ShardCount, Value::Int(count)) if *count > MOST_SHARDS => {
-                bail!("shard_count is {count}, and cannot be above {MOST_SHARDS}");
-            }
-            (Attr::Runner, Value::Text(runner)) if &**runner != "pytest" => {
-                return Err(suggest::unknown("runner", runner, ["pytest"]));
-            }
-            (Attr::Env, Value::Dict(env)) => check_variables(env)?,
-            _ => {}
-        }
-    }
-    match target.kind {
-        Kind::Alias if target.get(Attr::Actual).is_none() => bail!("an alias needs \"actual\""),
-        Kind::Genrule => check_genrule(target),
-        kind if (kind.is_program() || kind == Kind::Fixture) && target.labels(Attr::Srcs).is_empty() => {
-            bail!("a {} needs \"srcs\"", kind.name())
-        }
-        _ => Ok(()),
-    }
-}
-
-fn check_variables(env: &[(Arc<str>, Arc<str>)]) -> Result<()> {
-    match env.iter().find(|(name, _)| name.is_empty() || name.contains('=')) {
-        Some((name, _)) => bail!("{name:?} cannot be the name of an environment variable"),
-        None => Ok(()),
-    }
-}
-
-fn check_genrule(target: &Target) -> Result<()> {
-    let outs = target.labels(Attr::Outs);
-    if outs.is_empty() || target.get(Attr::Cmd).or(target.get(Attr::CmdBash)).is_none() {
-        bail!("a genrule needs \"outs\" and \"cmd\"");
-    }
-    let foreign = |out: &&Label| out.repository().is_some() || out.package() != target.label.package();
-    match outs.iter().find(foreign) {
-        Some(out) => bail!("the output {out} is not in this package"),
-        None => Ok(()),
-    }
+/// Bazel lists a target that it could not run, and knows nothing of drivers. So in a project of
+/// Bazel's such a fault stops only that target, unless it is a slip in one of rulegen's names.
+fn is_bazels_business(target: &Target, error: &anyhow::Error, settings: &Settings) -> bool {
+    settings.is_bazels
+        && target.attrs.iter().all(|(attr, _)| attr.is_bazels())
+        && !format!("{error:#}").contains("did you mean")
 }

@@ -8,11 +8,10 @@ use starlark::values::dict::{AllocDict, UnpackDictEntries};
 use starlark::values::list::AllocList;
 use starlark::values::list_or_tuple::UnpackListOrTuple;
 use starlark::values::none::NoneType;
-use starlark::values::structs::{AllocStruct, StructRef};
 use starlark::values::{UnpackValue, Value};
 
 use super::context::Context;
-use super::label_value::label_text;
+use super::language::{Struct, Unknown, label_text};
 use crate::device::Driver;
 use crate::label::Label;
 use crate::spec::{Cell, Cells, Matcher, param_text, words};
@@ -21,8 +20,8 @@ use crate::suggest;
 type Entry<'v> = (Value<'v>, UnpackListOrTuple<&'v str>, &'v str);
 
 fn field<'v, T: UnpackValue<'v>>(cell: Value<'v>, name: &str) -> Result<T> {
-    let fields = StructRef::from_value(cell).context("a cell is a struct")?;
-    let value = fields.iter().find(|(key, _)| key.as_str() == name).map(|(_, value)| value);
+    let fields = &Struct::from_value(cell).context("a cell is a struct")?.fields;
+    let value = fields.get(name).copied();
     T::unpack_value_err(value.with_context(|| format!("a cell needs the field \"{name}\""))?)
         .map_err(starlark::Error::into_anyhow)
 }
@@ -44,7 +43,7 @@ pub fn globals(builder: &mut GlobalsBuilder) {
     fn backend<'v>(name: &str, eval: &mut Evaluator<'v, '_, '_>) -> anyhow::Result<Value<'v>> {
         let backend = Context::of(eval).settings.backend(name)?;
         let heap = eval.heap();
-        Ok(heap.alloc(AllocStruct([
+        Ok(heap.alloc(Struct::new([
             ("driver", heap.alloc(backend.driver)),
             ("args", heap.alloc(AllocList(backend.args))),
             ("env", heap.alloc(AllocDict(backend.env))),
@@ -88,9 +87,14 @@ pub fn globals(builder: &mut GlobalsBuilder) {
     }
 
     /// A label's canonical text, as it is written in the package that is being evaluated.
-    fn label<'v>(label: Value<'v>, eval: &mut Evaluator<'v, '_, '_>) -> anyhow::Result<String> {
+    fn label<'v>(label: Value<'v>, eval: &mut Evaluator<'v, '_, '_>) -> anyhow::Result<Value<'v>> {
+        if Unknown::from_value(label).is_some() {
+            return Ok(label);
+        }
         let (context, text) = (Context::of(eval), label_text(label).context("a label is a string")?);
-        Ok(Label::parse(text, context.package()?.name(), context.settings.workspace_name())?.to_string())
+        Ok(eval
+            .heap()
+            .alloc(Label::parse(text, context.package()?.name(), &context.settings.own_names)?.as_str()))
     }
 
     /// The backends of a suite that names none.
@@ -132,7 +136,7 @@ pub fn globals(builder: &mut GlobalsBuilder) {
             let matcher = Matcher::parse(&serde_json::from_str(&entry.to_json()?)?, &beside.items, &suite);
             let matcher = match matcher {
                 Err(_) if discovering => {
-                    return Ok(heap.alloc(AllocStruct([
+                    return Ok(heap.alloc(Struct::new([
                         ("indices", heap.alloc(AllocList::EMPTY)),
                         ("device", Value::new_none()),
                     ])));
@@ -144,7 +148,7 @@ pub fn globals(builder: &mut GlobalsBuilder) {
                 true => Value::new_none(),
                 false => heap.alloc(serde_json::to_value(&matcher.device)?),
             };
-            Ok(heap.alloc(AllocStruct([("indices", heap.alloc(AllocList(indices))), ("device", device)])))
+            Ok(heap.alloc(Struct::new([("indices", heap.alloc(AllocList(indices))), ("device", device)])))
         };
         matchers.items.into_iter().map(select).collect()
     }

@@ -1,29 +1,106 @@
-//! Copies Starlark values into attribute values, sharing those that are equal.
+//! Copies Starlark values into attribute values, sharing those that are equal, and back.
 
 use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use anyhow::{Result, anyhow, bail};
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
-use starlark::values::dict::DictRef;
-use starlark::values::list::ListRef;
+use starlark::values::Heap;
+use starlark::values::dict::{AllocDict, DictRef};
+use starlark::values::list::{AllocList, ListRef};
 use starlark::values::tuple::TupleRef;
 
-use super::label_value::label_text;
-use crate::graph::{Texts, Type, Value};
+use super::language::{Choice, Depset, LabelValue, Sum, Unknown, label_text};
+use crate::graph::{Select, Texts, Type, Value};
 use crate::label::Label;
 
 type Input<'v> = starlark::values::Value<'v>;
+
+const DEEPEST: usize = 32;
 
 /// The values of one package.
 #[derive(Default)]
 pub struct Values {
     /// By the hash of the strings that each was made from, which are kept to tell a collision.
     known: FxHashMap<u64, (Type, Texts, Value)>,
+    depth: usize,
 }
 
 impl Values {
-    pub fn convert(&mut self, kind: Type, input: Input, package: &str, workspace: &str) -> Result<Value> {
+    /// Labels are read as in `package`, of a workspace that goes by the names `own`.
+    pub fn convert(&mut self, kind: Type, input: Input, package: &str, own: &[String]) -> Result<Value> {
+        self.plain(kind, input, package, own)
+            .or_else(|error| self.deferred(kind, input, package, own)?.ok_or(error))
+    }
+
+    /// A value with a `select` or something unknown in it, if it is one.
+    fn deferred(&mut self, kind: Type, input: Input, package: &str, own: &[String]) -> Result<Option<Value>> {
+        let unknown = |unknown: &Unknown| Value::Unknown(unknown.origin.clone());
+        if let Some(sum) = Sum::from_value(input) {
+            let terms = sum
+                .terms
+                .iter()
+                .map(|term| self.convert(kind, *term, package, own))
+                .collect::<Result<Arc<[_]>>>()?;
+            return Ok(Some(if let [only] = &*terms { only.clone() } else { Value::Sum(terms) }));
+        } else if let Some(choice) = Choice::from_value(input) {
+            if let Some(condition) =
+                choice.conditions.iter().find_map(|condition| Unknown::from_value(*condition))
+            {
+                return Ok(Some(unknown(condition)));
+            }
+            let branch = |(condition, value): (&Input, &Input)| {
+                let value =
+                    if value.is_none() { Value::None } else { self.convert(kind, *value, package, own)? };
+                Ok((Label::parse(string(*condition)?, package, own)?, value))
+            };
+            let branches = choice.conditions.iter().zip(&choice.values).map(branch).collect::<Result<_>>()?;
+            return Ok(Some(Value::Select(Arc::new(Select {
+                branches,
+                no_match_error: choice.no_match_error.clone(),
+            }))));
+        }
+        let Some(first) = Unknown::within(input) else { return Ok(None) };
+        let Some(items) = items(input).filter(|_| kind == Type::Labels) else {
+            return Ok(Some(unknown(first)));
+        };
+        let known: Vec<&str> = items
+            .iter()
+            .filter(|item| Unknown::from_value(**item).is_none())
+            .copied()
+            .map(string)
+            .collect::<Result<_>>()?;
+        Ok(Some(Value::Sum([Value::Labels(labels(&known, package, own)?), unknown(first)].into())))
+    }
+
+    fn any(&mut self, input: Input, package: &str, own: &[String]) -> Result<Value> {
+        // Values that hold themselves have no end.
+        if self.depth == DEEPEST {
+            bail!("it is nested more than {DEEPEST} deep");
+        }
+        self.depth += 1;
+        let mut inner = |value| self.convert(Type::Any, value, package, own);
+        let value = match input.get_type() {
+            "NoneType" => Ok(Value::None),
+            "bool" => Ok(Value::Bool(input.to_bool())),
+            "int" => self.plain(Type::Int, input, package, own),
+            "string" => self.plain(Type::Text, input, package, own),
+            _ => match (LabelValue::from_value(input), DictRef::from_value(input), items(input)) {
+                (Some(value), ..) => Ok(Value::Labels([value.label.clone()].into())),
+                (_, Some(dict), _) => dict
+                    .iter()
+                    .map(|(key, value)| Ok((inner(key)?, inner(value)?)))
+                    .collect::<Result<_>>()
+                    .map(Value::Map),
+                (.., Some(items)) => items.iter().copied().map(inner).collect::<Result<_>>().map(Value::List),
+                _ => Err(anyhow!("an attribute cannot hold the {} {}", input.get_type(), brief(input))),
+            },
+        };
+        self.depth -= 1;
+        value
+    }
+
+    fn plain(&mut self, kind: Type, input: Input, package: &str, workspace: &[String]) -> Result<Value> {
         let wrong = |wanted| anyhow!("expected {wanted}, got the {} {}", input.get_type(), brief(input));
         let owned;
         let strings: Vec<&str> = match kind {
@@ -31,16 +108,14 @@ impl Values {
                 let number = input.unpack_i32().filter(|n| (0..=1).contains(n)).map(|n| n == 1);
                 return input.unpack_bool().or(number).map(Value::Bool).ok_or_else(|| wrong("True or False"));
             }
-            Type::Int => {
-                let number = input.unpack_i32().and_then(|number| number.try_into().ok());
-                return number.map(Value::Int).ok_or_else(|| wrong("a whole number, 0 or more"));
-            }
+            Type::Int => return input.unpack_i32().map(Value::Int).ok_or_else(|| wrong("a whole number")),
+            Type::Any => return self.any(input, package, workspace),
             Type::TextOrInt if input.get_type() == "int" => {
                 owned = input.to_str();
                 vec![&owned]
             }
             Type::Text | Type::TextOrInt => vec![input.unpack_str().ok_or_else(|| wrong("a string"))?],
-            Type::Label => vec![label_text(input).ok_or_else(|| wrong("a label"))?],
+            Type::Label | Type::Output => vec![label_text(input).ok_or_else(|| wrong("a label"))?],
             Type::Json => {
                 owned = input.to_json()?;
                 vec![&owned]
@@ -66,7 +141,7 @@ impl Values {
         }
         let source: Texts = strings.iter().copied().map(Arc::from).collect();
         let value = match kind {
-            Type::Label | Type::Labels | Type::Outputs => {
+            Type::Label | Type::Labels | Type::Output | Type::Outputs => {
                 Value::Labels(labels(&strings, package, workspace)?)
             }
             Type::Texts => Value::Texts(source.clone()),
@@ -78,7 +153,7 @@ impl Values {
     }
 }
 
-fn labels(texts: &[&str], package: &str, workspace: &str) -> Result<Arc<[Label]>> {
+fn labels(texts: &[&str], package: &str, workspace: &[String]) -> Result<Arc<[Label]>> {
     let labels: Arc<[Label]> =
         texts.iter().map(|text| Label::parse(text, package, workspace)).collect::<Result<_>>()?;
     let mut seen = FxHashSet::with_capacity_and_hasher(labels.len(), FxBuildHasher);
@@ -92,6 +167,39 @@ fn labels(texts: &[&str], package: &str, workspace: &str) -> Result<Arc<[Label]>
 pub fn items<'v>(input: Input<'v>) -> Option<&'v [Input<'v>]> {
     let list = ListRef::from_value(input).map(ListRef::content);
     list.or_else(|| TupleRef::from_value(input).map(TupleRef::content))
+        .or_else(|| Some(&Depset::from_value(input)?.items))
+}
+
+/// The value of an attribute of the type `kind`, with its labels as `label` gives them.
+pub fn to_starlark<'v>(
+    value: &Value,
+    kind: Type,
+    label: &dyn Fn(&Label) -> Input<'v>,
+    heap: Heap<'v>,
+) -> Input<'v> {
+    let inner = |value| to_starlark(value, kind, label, heap);
+    match value {
+        Value::None => Input::new_none(),
+        Value::Bool(truth) => Input::new_bool(*truth),
+        Value::Int(number) => heap.alloc(*number),
+        Value::Text(text) => heap.alloc(&**text),
+        Value::Texts(texts) => heap.alloc(AllocList(texts.iter().map(|text| &**text))),
+        Value::Dict(entries) => heap.alloc(AllocDict(entries.iter().map(|(key, value)| (&**key, &**value)))),
+        Value::Labels(labels) if kind.is_list() => {
+            heap.alloc(AllocList(labels.iter().map(label).collect::<Vec<_>>()))
+        }
+        Value::Labels(labels) => labels.first().map_or_else(Input::new_none, label),
+        Value::List(values) => heap.alloc(AllocList(values.iter().map(inner).collect::<Vec<_>>())),
+        Value::Map(entries) => {
+            heap.alloc(AllocDict(entries.iter().map(|(key, value)| (inner(key), inner(value)))))
+        }
+        Value::Sum(terms) => Sum::of(terms.iter().map(inner), heap),
+        Value::Select(select) => {
+            let branches = select.branches.iter().map(|(condition, value)| (label(condition), inner(value)));
+            Sum::select(branches, &select.no_match_error, heap)
+        }
+        Value::Unknown(origin) => heap.alloc(Unknown::new("an attribute", origin.to_string())),
+    }
 }
 
 fn string(input: Input<'_>) -> Result<&str> {

@@ -20,7 +20,8 @@ pub fn command(expander: &Expander) -> Result<Invocation> {
     if !runner.is_empty() {
         // A runner that was not told of the source would pass without having looked at it.
         let subject = if compiles { "$(COMPILED)" } else { "$(SRC)" };
-        let unsaid = (!mentions("$(SRC)") && !mentions("$(COMPILED)")).then_some(subject);
+        let unsaid =
+            (target.source().is_some() && !mentions("$(SRC)") && !mentions("$(COMPILED)")).then_some(subject);
         return invocation(expander, runner.iter().map(|word| &**word).chain(unsaid))
             .context("in the runner");
     }

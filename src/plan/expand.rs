@@ -7,7 +7,7 @@ use super::files::outputs_of;
 use super::text::{self, ARCH, COMPILED, DEVICE, OUTPUTS, Text, fixture_variable};
 use crate::graph::{Attr, Graph, Kind, Target};
 use crate::label::{self, Label};
-use crate::spec::{param_text, words};
+use crate::spec::{Settings, param_text, words};
 use crate::suggest;
 
 /// Where a genrule finds generated files, and writes its own.
@@ -24,7 +24,7 @@ const OF_THE_BUILD: [(&str, &str); 3] =
 pub struct Expander<'a> {
     pub graph: &'a Graph,
     pub target: &'a Target,
-    pub workspace: &'a str,
+    pub settings: &'a Settings,
     /// The names of the fixtures that the target uses.
     pub fixtures: &'a [String],
 }
@@ -73,7 +73,7 @@ impl Expander<'_> {
 
     /// A label that the target must list, since only then are its files there.
     pub fn declared(&self, text: &str) -> Result<Label> {
-        let label = Label::parse(text, self.target.label.package(), self.workspace)?;
+        let label = Label::parse(text, self.target.label.package(), &self.settings.own_names)?;
         if !self.target.references().any(|(_, used)| *used == label) {
             bail!("{label} is not in this target's data");
         }
@@ -176,12 +176,12 @@ impl Expander<'_> {
             ("OUTS", outs) => Ok(outs),
             ("@", outs) => one(outs, "outs"),
             ("@D", outs) if outs.len() == 1 => Ok(vec![label::parent(&outs[0]).to_owned()]),
-            _ => Ok(vec![label::join(BIN_DIR, self.target.label.package())]),
+            _ => Ok(vec![label::join(BIN_DIR, &label::folder(self.target.label.package()))]),
         }
     }
 
     fn location(&self, function: &str, operand: &str) -> Result<Vec<String>> {
-        let label = Label::parse(operand, self.target.label.package(), self.workspace)?;
+        let label = Label::parse(operand, self.target.label.package(), &self.settings.own_names)?;
         let used = self.target.references().map(|(_, label)| label);
         let declared: Vec<&Label> = used.chain(self.target.labels(Attr::Outs)).collect();
         if !declared.contains(&&label) {
@@ -190,9 +190,11 @@ impl Expander<'_> {
                 if self.target.kind == Kind::Genrule { "srcs, tools or outs" } else { "srcs, deps or data" };
             bail!("$({function} {operand}): {label} is not in this target's {place}{hint}");
         }
-        let path = |file: &Input| match function {
-            "rlocationpath" => label::join(self.workspace, file.path()),
-            "location" | "execpath" if self.target.kind == Kind::Genrule => callable(exec_path(file)),
+        let path = |file: &Input| match (function, self.settings.repositories.split(file.path())) {
+            ("location" | "execpath", _) if self.target.kind == Kind::Genrule => callable(exec_path(file)),
+            ("rlocationpath", Some((repository, path))) => label::join(repository, path),
+            ("rlocationpath", None) => label::join(self.settings.workspace_name(), file.path()),
+            ("rootpath", Some((repository, path))) => format!("../{repository}/{path}"),
             _ => callable(file.path().to_owned()),
         };
         let mut paths: Vec<String> = outputs_of(self.graph, &label)?.iter().map(path).collect();

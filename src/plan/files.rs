@@ -7,6 +7,7 @@ use super::Input;
 use super::program::program_of;
 use crate::graph::{Attr, Graph, Kind, Target, TargetId};
 use crate::label::Label;
+use crate::spec::Obstacle;
 
 /// What `$(locations LABEL)` lists.
 pub fn outputs_of(graph: &Graph, label: &Label) -> Result<Vec<Input>> {
@@ -25,15 +26,26 @@ pub fn outputs_of(graph: &Graph, label: &Label) -> Result<Vec<Input>> {
 /// Everything that must be there when `roots` are used, and the genrules that make part of it.
 pub fn runfiles(graph: &Graph, roots: &[TargetId]) -> Result<(Vec<Input>, Vec<TargetId>)> {
     let (mut files, mut genrules) = (Vec::new(), Vec::new());
-    let mut seen: FxHashSet<TargetId> = roots.iter().copied().collect();
-    let mut open = roots.to_vec();
-    while let Some(id) = open.pop() {
+    // Of a library that is compiled into a program, only the `data` is needed.
+    let mut open: Vec<(TargetId, bool)> = roots.iter().map(|id| (*id, false)).collect();
+    let mut seen: FxHashSet<_> = open.iter().copied().collect();
+    while let Some((id, is_compiled_in)) = open.pop() {
         let target = &graph[id];
-        files.extend(own_files(graph, target)?);
+        if !is_compiled_in {
+            files.extend(own_files(graph, target)?);
+        }
         match target.kind {
+            Kind::Genrule | Kind::GeneratedFile if is_compiled_in => {}
             Kind::Genrule => genrules.push(id),
-            Kind::GeneratedFile => genrules.extend(graph.dependencies(id)),
-            _ => open.extend(graph.dependencies(id).filter(|used| seen.insert(*used))),
+            Kind::GeneratedFile => {
+                genrules.extend(graph.dependencies(id).filter(|maker| graph[*maker].kind == Kind::Genrule))
+            }
+            kind if is_compiled_in || kind.is_other() => {
+                let used = target.references().map(|(attr, label)| (graph.linked(label), attr != Attr::Data));
+                open.extend(used.filter(|used| seen.insert(*used)));
+            }
+            _ => open
+                .extend(graph.dependencies(id).map(|used| (used, false)).filter(|used| seen.insert(*used))),
         }
     }
     files.sort();
@@ -41,11 +53,48 @@ pub fn runfiles(graph: &Graph, roots: &[TargetId]) -> Result<(Vec<Input>, Vec<Ta
     Ok((files, genrules))
 }
 
+/// Fails with an [`Obstacle`] if rulegen can neither make nor find what `target` stands for.
+pub fn check_available(target: &Target) -> Result<()> {
+    if let Some(obstacle) = target.obstacle() {
+        return Err(obstacle.clone().into());
+    } else if !target.kind.is_other() || target.prebuilt().is_some() || target.is_built_by_bazel() {
+        return Ok(());
+    }
+    let (label, rule) = (&target.label, target.kind_name());
+    let prebuilt = format!("name its file with prebuilt(label = \"{label}\", path = \"...\")");
+    Err(Obstacle::Undeclared(match target.class().is_some_and(|class| class.file.is_some()) && target.kind.is_test() {
+        true => format!("rulegen does not know how to run a {rule}; in WORKSPACE, say so with test_rule(name = \"{rule}\", command = [...]), or {prebuilt}"),
+        false => format!("rulegen does not build the {rule} {label}; in WORKSPACE, {prebuilt}"),
+    })
+    .into())
+}
+
 fn own_files(graph: &Graph, target: &Target) -> Result<Vec<Input>> {
     let path = || target.label.path();
+    check_available(target)?;
+    if let Some(built) = target.prebuilt() {
+        return Ok(built
+            .file
+            .iter()
+            .map(|_| Input::Prebuilt { path: path(), built: built.clone() })
+            .collect());
+    }
     Ok(match target.kind {
         Kind::SourceFile => vec![Input::Source(path())],
-        Kind::GeneratedFile => vec![Input::Generated(path())],
+        Kind::GeneratedFile => {
+            let maker = graph.actual(&target.labels(Attr::Generator)[0]);
+            if maker.kind != Kind::Genrule && !maker.is_built_by_bazel() {
+                let (label, rule) = (&target.label, maker.kind_name());
+                let advice =
+                    format!("in WORKSPACE, name it with prebuilt(label = \"{label}\", path = \"...\")");
+                return Err(Obstacle::Undeclared(format!(
+                    "rulegen does not run the {rule} that makes {label}; {advice}"
+                ))
+                .into());
+            }
+            vec![Input::Generated(path())]
+        }
+        _ if target.is_built_by_bazel() => vec![Input::Generated(path())],
         Kind::Genrule => target.labels(Attr::Outs).iter().map(|out| Input::Generated(out.path())).collect(),
         kind if kind.is_program() => {
             vec![Input::Launcher { path: path(), program: program_of(graph, target)? }]

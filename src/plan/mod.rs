@@ -7,6 +7,7 @@ mod commands;
 mod expand;
 mod files;
 mod lower;
+mod origins;
 mod program;
 mod ruling;
 mod select;
@@ -22,10 +23,14 @@ use serde::{Deserialize, Serialize};
 use crate::device::{Facts, Needs};
 use crate::graph::Texts;
 use crate::label::Label;
-use crate::spec::{DeviceOverride, Drivers, Examination, Expectations, Lane, Promises, Size, ToleranceEntry};
+use crate::spec::{
+    BuiltFile, DeviceOverride, Drivers, Examination, Expectations, Lane, Obstacle, Promises, Size,
+    ToleranceEntry,
+};
 
 pub use expand::{BIN_DIR, uses_own_variables};
 pub use lower::{lower, lower_program};
+pub use origins::Origins;
 pub use program::{add_pytest_files, pytest_files};
 pub use ruling::Ruling;
 pub use steps::{BazelTest, Line, Step, StepsFile, StepsHeader};
@@ -55,6 +60,8 @@ pub struct Setting {
     pub drivers: Drivers,
     pub lanes: BTreeMap<String, Lane>,
     pub promises: Promises,
+    #[serde(default, skip_serializing_if = "Origins::is_empty")]
+    pub origins: Origins,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -64,6 +71,8 @@ pub enum Input {
     Source(String),
     /// An output of a genrule.
     Generated(String),
+    /// What another tool has made. It is looked for only when an action needs it.
+    Prebuilt { path: String, built: BuiltFile },
     /// A script that starts a `_binary` target.
     Launcher { path: String, program: Program },
 }
@@ -153,6 +162,9 @@ pub struct Test {
     /// The inherited variables that it is known to read.
     #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
     pub env_inherit: Texts,
+    /// With one, the test has no program and is never attempted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub obstacle: Option<Box<Obstacle>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -306,7 +318,10 @@ impl Program {
 impl Input {
     pub fn path(&self) -> &str {
         match self {
-            Input::Source(path) | Input::Generated(path) | Input::Launcher { path, .. } => path,
+            Input::Source(path)
+            | Input::Generated(path)
+            | Input::Prebuilt { path, .. }
+            | Input::Launcher { path, .. } => path,
         }
     }
 }

@@ -23,7 +23,9 @@ const PYTEST_FILES: [&str; 8] = [
 ];
 
 pub fn program_of(graph: &Graph, target: &Target) -> Result<Program> {
-    if target.kind.is_python() {
+    if target.kind.is_other() {
+        return Ok(Program::new(ProgramKind::Executable, target.label.path()));
+    } else if target.kind.is_python() {
         let pytest = target.get(Attr::Runner).is_some();
         return Ok(Program {
             kind: if pytest { ProgramKind::Pytest } else { ProgramKind::Python },
@@ -73,7 +75,7 @@ fn main_of(graph: &Graph, target: &Target) -> Result<String> {
     for source in sources {
         paths.extend(outputs_of(graph, source)?.iter().map(|file| file.path().to_owned()));
     }
-    let beside = label::join(target.label.package(), &wanted);
+    let beside = label::join(&label::folder(target.label.package()), &wanted);
     let ends_so = |path: &&String| format!("/{path}").ends_with(&format!("/{wanted}"));
     let found = paths.iter().find(|path| **path == beside).or_else(|| paths.iter().find(ends_so));
     Ok(found.cloned().ok_or_else(|| {
@@ -87,8 +89,11 @@ fn imports_of(graph: &Graph, program: &Target) -> Result<Vec<String>> {
     let mut seen = FxHashSet::default();
     let mut open = vec![program];
     while let Some(target) = open.pop() {
+        // As in Bazel, the root of each repository is on the module path.
+        let root = target.label.repository().map(|name| label::join(label::EXTERNAL, name));
+        imports.extend(root.filter(|root| !imports.contains(root)));
         for import in target.texts(Attr::Imports) {
-            let folder = descend(target.label.package(), import);
+            let folder = descend(&label::folder(target.label.package()), import);
             let folder =
                 folder.ok_or_else(|| target.error(format!("the import {import:?} leaves the workspace")))?;
             if !imports.contains(&folder) {

@@ -3,11 +3,13 @@
 use super::text::ARCH;
 use super::{Plan, Test};
 use crate::device::{Decision, Device, Driver, Machine, Needs};
-use crate::spec::Stage;
+use crate::spec::{Obstacle, Stage};
 
 pub enum Ruling {
     Excluded(String),
     Decided(Decision),
+    /// Its devices are here, and rulegen has not been told how to run it.
+    Undeclared(String),
 }
 
 impl Plan {
@@ -48,6 +50,18 @@ impl Plan {
     }
 
     pub fn ruling(&self, test: &Test, machine: &Machine, run_excluded: bool) -> Ruling {
+        match (self.by_devices(test, machine, run_excluded), test.obstacle.as_deref()) {
+            (Ruling::Decided(_), Some(Obstacle::Incompatible(why))) => {
+                Ruling::Decided(Decision::Skip(why.clone()))
+            }
+            (Ruling::Decided(Decision::Run(_)), Some(Obstacle::Undeclared(why))) => {
+                Ruling::Undeclared(why.clone())
+            }
+            (ruling, _) => ruling,
+        }
+    }
+
+    fn by_devices(&self, test: &Test, machine: &Machine, run_excluded: bool) -> Ruling {
         let exclusions = test.expect.iter().filter(|_| !run_excluded).flat_map(|expect| &expect.excluded);
         if let Some(exclusion) = exclusions.clone().find(|exclusion| exclusion.is_unconditional()) {
             return Ruling::Excluded(exclusion.wording());

@@ -65,7 +65,10 @@ impl Plan {
                 Work::Genrule(genrule) => genrule.outs.iter().try_for_each(|out| check_path(out))?,
                 Work::Fixture(_) => {}
                 Work::Test(test) => {
-                    ensure!(!test.program.path.is_empty() || !test.args.is_empty(), "{label} has no program");
+                    ensure!(
+                        !test.program.path.is_empty() || !test.args.is_empty() || test.obstacle.is_some(),
+                        "{label} has no program"
+                    );
                     Conduct::of(&test.tags)?;
                     let is_reference = |at: ActionId| {
                         at < id && self.actions[at].test().is_some_and(|own| own.reference().is_none())

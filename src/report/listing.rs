@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::table::table;
 use crate::device::Needs;
-use crate::graph::{Attr, Graph, Kind, TargetId};
+use crate::graph::{Attr, Graph, Kind, TargetId, UnloadedCall};
 use crate::label::Label;
 use crate::spec::Expectations;
 
@@ -21,10 +21,30 @@ struct Listed<'a> {
     size: &'a str,
     timeout_s: u32,
     tags: &'a [Arc<str>],
-    args: &'a [Arc<str>],
+    /// `None` if they depend on something that cannot be known.
+    args: Option<&'a [Arc<str>]>,
     needs: Option<&'a Needs>,
     #[serde(flatten)]
     expect: Option<&'a Expectations>,
+}
+
+/// Says on standard error that targets may be lacking, with one entry for each load that is to blame.
+pub fn warn_of_unloaded<'a>(calls: impl Iterator<Item = &'a UnloadedCall>) {
+    let mut by_origin: BTreeMap<&str, Vec<&UnloadedCall>> = BTreeMap::new();
+    calls.for_each(|call| by_origin.entry(&call.origin).or_default().push(call));
+    if by_origin.is_empty() {
+        return;
+    }
+    let warning = console::style("warning:").for_stderr().yellow().bold();
+    let mut text = format!(
+        "{warning} the list of tests may be incomplete, since missing repositories are called to declare targets\n"
+    );
+    for (origin, calls) in by_origin {
+        let more =
+            if calls.len() > 1 { format!(", and {} more like it", calls.len() - 1) } else { String::new() };
+        text += &format!("  {} calls {}{more}: {origin}\n", calls[0].place, calls[0].symbol);
+    }
+    let _ = io::stderr().write_all(text.as_bytes());
 }
 
 pub fn json(out: &mut impl Write, graph: &Graph, tests: &[TargetId]) -> io::Result<()> {
@@ -33,13 +53,18 @@ pub fn json(out: &mut impl Write, graph: &Graph, tests: &[TargetId]) -> io::Resu
         out.write_all(if at == 0 { b"\n" } else { b",\n" })?;
         let listed = Listed {
             label: &test.label,
-            kind: test.kind.name(),
+            kind: test.kind_name(),
             backend: test.backend(),
             source: test.source(),
             size: test.size().name(),
             timeout_s: test.timeout_s(),
             tags: test.tags(),
-            args: test.texts(Attr::Args),
+            args: Some(test.texts(Attr::Args)).filter(|_| {
+                test.get(Attr::Args)
+                    .map_or(test.attribute("args").is_none_or(|_| test.obstacle().is_none()), |args| {
+                        !args.is_deferred()
+                    })
+            }),
             needs: test.needs.as_deref(),
             expect: test.expect.as_deref(),
         };

@@ -12,7 +12,7 @@ mod terminal;
 
 pub use acceptance::Acceptance;
 pub use devices::{device_table, driver_table};
-pub use listing::{dot, json, matrix};
+pub use listing::{dot, json, matrix, warn_of_unloaded};
 pub use results::Results;
 pub use terminal::{Terminal, TestOutput};
 

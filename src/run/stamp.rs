@@ -11,7 +11,7 @@ use blake3::Hasher;
 
 use crate::device::Device;
 use crate::exec::{self, Setup};
-use crate::plan::{Action, Genrule, Input, Plan, ProgramKind, Text};
+use crate::plan::{Action, Genrule, Plan, ProgramKind, Text};
 
 /// The inherited variables that decide which programs and libraries a test gets.
 const SEARCH_PATHS: [&str; 4] = ["PATH", "LD_LIBRARY_PATH", "LD_PRELOAD", "PYTHONPATH"];
@@ -25,11 +25,7 @@ pub fn of_inputs(plan: &Plan, setup: &Setup, devices: &[&Device]) -> Result<Stri
     let definition = (&plan.actions, &plan.file_sets, &plan.setting.workspace, &plan.setting.drivers);
     serde_json::to_writer(&mut hasher, &(env!("CARGO_PKG_VERSION"), definition, devices, variables))?;
     for input in plan.file_sets.iter().flatten() {
-        match input {
-            Input::Source(path) => add_files(&mut hasher, &setup.root, path)?,
-            Input::Generated(path) => add_files(&mut hasher, &setup.generated, path)?,
-            Input::Launcher { .. } => {}
-        }
+        exec::origins_of(input, setup)?.iter().for_each(|(_, file)| add_file(&mut hasher, file));
     }
     for test in tests() {
         let compile =

@@ -189,7 +189,7 @@ impl StepRun {
         let header = &self.steps.header;
         let setup = Setup {
             generated: self.cache.join("bin"),
-            ..Setup::new(&header.root, &self.folder, &header.setting.workspace)
+            ..Setup::new(&header.root, &self.folder, &header.setting)
         };
         let (logs, retired) = (self.folder.join("logs"), Some(self.folder.join("retired")));
         Options { setup, jobs: Some(1), logs, retired, ..Options::default() }

@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::{Result, anyhow};
 use serde::{Deserialize, Serialize};
 
-use super::Promises;
+use super::{Prebuilts, Promises, Repositories};
 use crate::device::{Driver, Pinning};
 use crate::{label, suggest};
 
@@ -19,6 +19,25 @@ pub struct Settings {
     pub expectations: Option<String>,
     pub drivers: Drivers,
     pub lanes: BTreeMap<String, Lane>,
+    /// Every name by which labels can mean this workspace.
+    pub own_names: Vec<String>,
+    /// The name and the version in MODULE.bazel, if there is one.
+    pub module: Option<(String, String)>,
+    /// Whether the workspace has a file that only Bazel needs, or asks for other repositories.
+    pub is_bazels: bool,
+    pub repositories: Repositories,
+    pub prebuilts: Prebuilts,
+    /// By the name of the rule.
+    pub test_rules: BTreeMap<String, TestRule>,
+}
+
+/// How the tests of a `rule()` run. In the texts, `{attribute}` stands for the test's own value.
+#[derive(Clone, Debug, Default)]
+pub struct TestRule {
+    pub command: Vec<String>,
+    pub env: Vec<(String, String)>,
+    /// More attributes whose files the test reads.
+    pub data: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default)]

@@ -2,8 +2,10 @@
 
 mod rules;
 mod syntax;
+mod unbuilt;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use rayon::prelude::*;
@@ -25,6 +27,7 @@ pub use syntax::string as starlark_string;
 pub const WRAPPER_FOLDER: &str = "rulegen-bazel";
 const WRAPPER: &str = "exec.sh";
 const SPACED_TEST: &str = "spaced_test";
+const LOCAL_REPOSITORY: &str = "\nlocal_repository = use_repo_rule(\"@bazel_tools//tools/build_defs/repo:local.bzl\", \"local_repository\")\n";
 const PUBLIC: &str = "//visibility:public";
 
 #[derive(Default)]
@@ -34,18 +37,24 @@ struct Package {
     exports: BTreeMap<String, Vec<String>>,
 }
 
-/// `selection` has all of its rules linked. With `in_place`, paths are from the workspace root.
-pub fn bazel(
-    emission: &Emission,
-    workspace: &Workspace,
-    selection: &Selection,
-    in_place: bool,
-) -> Result<Files> {
-    let (layout, graph) = (&*workspace.layout, &selection.graph);
+/// The tests of `selection` are linked. In place, paths are from the workspace root.
+pub fn bazel(emission: &Emission, workspace: &Workspace, selection: &mut Selection) -> Result<Files> {
+    let (layout, in_place) = (&*workspace.layout, workspace.options.in_place);
+    // Bazel reads the other packages' own files.
+    let is_written =
+        |package: &str| !in_place || layout.build_file(package).is_none_or(|file| file.ends_with(".rulegen"));
+    let is_left_out = |id: &TargetId| {
+        selection.graph[*id].call().is_some_and(|call| !call.is_test)
+            || selection.graph[*id].label.repository().is_some()
+    };
     // A suite is written with the tests that were kept, so it brings in no others.
-    let is_suite = |id: &TargetId| graph[*id].kind == Kind::TestSuite;
-    let (suites, roots): (Vec<TargetId>, Vec<TargetId>) = selection.rules.iter().copied().partition(is_suite);
-    let targets = graph.closure(&roots);
+    let is_suite = |id: &TargetId| selection.graph[*id].kind == Kind::TestSuite;
+    let (suites, roots): (Vec<TargetId>, Vec<TargetId>) =
+        selection.rules.iter().copied().filter(|id| !is_left_out(id)).partition(is_suite);
+    let targets = workspace.as_written(&mut selection.graph, roots)?;
+    let graph = &selection.graph;
+    let names: FxHashSet<&str> = targets.iter().chain(&suites).map(|id| graph[*id].label.package()).collect();
+    let written: FxHashSet<&str> = names.into_iter().filter(|name| is_written(name)).collect();
     let translator = Translator {
         graph,
         layout,
@@ -65,9 +74,14 @@ pub fn bazel(
             .map(|action| &action.label)
             .collect::<FxHashSet<_>>(),
     };
-    let rules = targets.par_iter().chain(&suites).filter(|id| graph[**id].kind.is_rule());
-    let rules: Vec<(TargetId, Vec<Rule>)> =
-        rules.map(|id| Ok((*id, translator.rules(*id)?))).collect::<Result<_>>()?;
+    let rules = targets
+        .par_iter()
+        .chain(&suites)
+        .filter(|id| graph[**id].kind.is_rule() && written.contains(graph[**id].label.package()));
+    let rules: Vec<(TargetId, Vec<Rule>)> = rules
+        .map(|id| Ok((*id, translator.rules(*id)?)))
+        .collect::<Result<_>>()
+        .map_err(|error| workspace.locate(error))?;
 
     let mut packages: BTreeMap<String, Package> = BTreeMap::new();
     let mut sources: BTreeSet<String> = BTreeSet::new();
@@ -79,17 +93,21 @@ pub fn bazel(
             package.exports.insert(target.label.name().to_owned(), visibility.collect());
         }
     }
-    let (mut wrapped, mut spaced) = (false, false);
+    let (mut wrapped, mut spaced, mut defines_rules, mut prebuilt) = (false, false, false, BTreeMap::new());
     for (id, rule) in rules.into_iter().flat_map(|(id, rules)| rules.into_iter().map(move |rule| (id, rule)))
     {
         spaced |= rule.kind == SPACED_TEST;
         let home = graph[id].label.package();
         wrapped |= rule.wrapped;
-        let used = translator
-            .used_by(&graph[id])
-            .into_iter()
-            .filter(|used| graph[graph.linked(used)].kind == Kind::SourceFile);
-        for file in used.chain(&rule.implicit_files).filter(|f| f.package() != home) {
+        let mut used = Vec::new();
+        graph[id].collect_written_labels(&mut used);
+        translator.used_by(&graph[id]).into_iter().for_each(|value| value.collect_labels(&mut used));
+        used.retain(|used| used.package() != home && used.repository().is_none());
+        used.retain(|used| graph.find(used).is_some_and(|id| graph[id].kind == Kind::SourceFile));
+        defines_rules |= rule.definition.is_some();
+        prebuilt.extend(rule.prebuilt.iter().map(|(label, origin)| (label.path(), origin.clone())));
+        let implicit = rule.implicit_files.iter().chain(rule.prebuilt.iter().map(|(label, _)| label));
+        for file in used.into_iter().chain(implicit).filter(|f| f.package() != home) {
             packages
                 .entry(file.package().to_owned())
                 .or_default()
@@ -104,8 +122,16 @@ pub fn bazel(
         for name in layout.packages_below("")? {
             packages.entry(name).or_default();
         }
-        // Bazel reads the other packages' own files.
-        packages.retain(|name, _| layout.build_file(name).is_none_or(|file| file.ends_with(".rulegen")));
+        packages.retain(|name, _| is_written(name));
+    } else if defines_rules {
+        for path in layout
+            .consulted()
+            .into_iter()
+            .filter(|path| path.ends_with(".bzl") && label::check_package(path).is_ok())
+        {
+            packages.entry(layout.package_of(&path).unwrap_or_default().to_owned()).or_default();
+            sources.insert(path);
+        }
     }
 
     if let Some(own) =
@@ -137,7 +163,7 @@ pub fn bazel(
     }
     add_root_files(emission, layout, in_place, &mut files)?;
     if !in_place {
-        add_links(emission, layout, &sources, &mut files)?;
+        add_links(emission, layout, &sources, prebuilt, &mut files)?;
     }
     Ok(files)
 }
@@ -160,7 +186,7 @@ fn build_file(emission: &Emission, mut package: Package, visibility: Option<Vec<
     }
     // rulegen does not enforce visibility, so what runs natively would otherwise fail to build.
     let visibility = syntax::sorted_list(visibility.unwrap_or_else(|| vec![PUBLIC.to_owned()]), 0);
-    let loads = syntax::loads(&package.rules.iter().map(|rule| rule.kind).collect());
+    let loads = syntax::loads(&package.rules);
     let values = json!({ "loads": loads, "visibility": visibility, "rules": rules });
     Ok(commented(&emission.templates.render("BUILD.bazel", &values)?))
 }
@@ -176,8 +202,19 @@ fn add_root_files(emission: &Emission, layout: &Layout, in_place: bool, files: &
     if !bazel_has_its_own {
         let name = &emission.plan.setting.workspace;
         let values = json!({ "name": syntax::string(if name == "_main" { "main" } else { name }) });
-        for file in ["MODULE.bazel", "WORKSPACE.bazel"] {
-            files.insert(file.to_owned(), commented(&emission.templates.render(file, &values)?));
+        let repository = |(name, path): (&String, &PathBuf)| {
+            let path = Path::new(&emission.root).join(path);
+            let [name, path] = [name, &*path.to_string_lossy()].map(syntax::string);
+            format!("\nlocal_repository(\n    name = {name},\n    path = {path},\n)\n")
+        };
+        let repositories: String =
+            emission.plan.setting.origins.repositories.0.iter().map(repository).collect();
+        for (file, start) in [("MODULE.bazel", LOCAL_REPOSITORY), ("WORKSPACE.bazel", "")] {
+            let start = if repositories.is_empty() { "" } else { start };
+            files.insert(
+                file.to_owned(),
+                commented(&(emission.templates.render(file, &values)? + start + &repositories)),
+            );
         }
     }
     if in_place && !is_users(".bazelignore") {
@@ -190,13 +227,19 @@ fn add_links(
     emission: &Emission,
     layout: &Layout,
     sources: &BTreeSet<String>,
+    prebuilt: BTreeMap<String, PathBuf>,
     files: &mut Files,
 ) -> Result<()> {
-    for source in sources {
-        for (path, _) in files_at(source, layout.root.join(source))? {
-            let origin = "../".repeat(path.matches('/').count()) + &label::join(&emission.root, &path);
-            files.entry(path).or_insert(Content::Link(origin.into()));
-        }
+    let found = sources
+        .iter()
+        .map(|source| files_at(source, layout.root.join(source)))
+        .collect::<Result<Vec<_>>>()?;
+    for (path, origin) in prebuilt.into_iter().chain(found.into_iter().flatten()) {
+        let origin = match origin.strip_prefix(&layout.root) {
+            Ok(inside) => Path::new(&("../".repeat(path.matches('/').count()) + &emission.root)).join(inside),
+            Err(_) => origin,
+        };
+        files.entry(path).or_insert(Content::Link(origin));
     }
     Ok(())
 }

@@ -11,9 +11,10 @@ use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::syntax::{self, Expression, Rule};
+use super::unbuilt;
 use super::{SPACED_TEST, WRAPPER, WRAPPER_FOLDER};
 use crate::device::CALLER_MASKS;
-use crate::graph::{Attr, Graph, Kind, Target, TargetId, Value};
+use crate::graph::{Attr, Graph, Kind, Target, TargetId, Type, Value};
 use crate::label::{self, Label};
 use crate::load::Layout;
 use crate::plan::{
@@ -50,7 +51,7 @@ pub fn inherited(drivers: &Drivers) -> String {
     format!("\n{INHERITED_NAME} = {}\n", syntax::sorted_list(names, 0))
 }
 
-type Attributes = BTreeMap<&'static str, Expression>;
+pub type Attributes<'a> = BTreeMap<&'a str, Expression>;
 
 pub struct Translator<'a> {
     pub graph: &'a Graph,
@@ -68,8 +69,8 @@ pub fn startable<'a>(layout: &Layout, plan: &'a Plan) -> FxHashSet<(ProgramKind,
     let programs: FxHashSet<_> =
         plan.tests().map(|(_, test)| (test.program.kind, &*test.program.path)).collect();
     let is_startable = |(kind, path): &(ProgramKind, &str)| match kind {
-        ProgramKind::Python => layout.is_file(path) && !judge::only_defines_tests(&layout.root.join(path)),
-        ProgramKind::Executable => file::is_executable(&layout.root.join(path)),
+        ProgramKind::Python => layout.is_file(path) && !judge::only_defines_tests(&layout.locate(path)),
+        ProgramKind::Executable => file::is_executable(&layout.locate(path)),
         ProgramKind::Pytest | ProgramKind::Command => false,
     };
     programs.into_par_iter().filter(is_startable).collect()
@@ -78,11 +79,13 @@ pub fn startable<'a>(layout: &Layout, plan: &'a Plan) -> FxHashSet<(ProgramKind,
 impl Translator<'_> {
     pub fn rules(&self, id: TargetId) -> Result<Vec<Rule>> {
         let target = &self.graph[id];
-        let mut attributes = as_written(target);
+        let mut attributes = as_written(target)?;
         let action = self.tests.get(&target.label).map(|id| &self.plan.actions[*id]);
         let test = action.and_then(Action::test);
         if target.kind == Kind::Fixture || self.helpers.contains(&target.label) {
             return Ok(Vec::new());
+        } else if let Some(rules) = self.unbuilt(target, test, &attributes)? {
+            return Ok(rules);
         } else if target.kind == Kind::TestSuite {
             let tests = self
                 .graph
@@ -100,10 +103,13 @@ impl Translator<'_> {
             }
             attributes.insert("tests", tests);
             attributes.insert("tags", Expression::strings(target.is_manual().then_some("manual")));
-        } else if let Some((action, test)) = action.zip(test).filter(|(_, test)| !self.is_plain(target, test))
+        } else if let Some((action, test)) =
+            action.zip(test).filter(|(_, test)| test.obstacle.is_none() && !self.is_plain(target, test))
         {
             return self.wrapped(target, action, test, attributes);
-        } else if let Some(test) = test {
+        } else if let Some(test) = test
+            .filter(|_| target.class().is_none_or(|class| class.file.is_none()) || !target.kind.is_other())
+        {
             let pinning =
                 test.needs.iter().flat_map(|needs| self.plan.setting.drivers.pinning().env(needs, &[]));
             let backend = test.backend.iter().map(|name| ("RULEGEN_BACKEND".to_owned(), name.to_string()));
@@ -121,7 +127,7 @@ impl Translator<'_> {
                 folder
             }]);
         }
-        Ok(vec![Rule::new(target.label.name(), target.kind.name(), attributes)])
+        Ok(vec![unbuilt::rule(target, target.label.name(), attributes)?])
     }
 
     fn is_plain(&self, target: &Target, test: &Test) -> bool {
@@ -132,18 +138,29 @@ impl Translator<'_> {
             && Conduct::of(&test.tags).is_ok_and(|conduct| conduct.groups.is_empty())
             && target.label.name().is_ascii()
             && bazel_can_expand(target, test)
-            && self.startable.contains(&(test.program.kind, &test.program.path))
+            && (target.is_built_by_bazel()
+                || self.startable.contains(&(test.program.kind, &test.program.path)))
+            && target.prebuilt().is_none()
             && (target.kind == Kind::PyTest || target.labels(Attr::Srcs).iter().all(is_file))
     }
 
-    /// What a rule names, with what its fixtures and its reference name in their place.
-    pub fn used_by<'t>(&'t self, target: &'t Target) -> Vec<&'t Label> {
-        let named = |(attr, label): (Attr, &'t Label)| match attr {
-            Attr::Fixtures | Attr::Reference => self.used_by(self.graph.actual(label)),
-            Attr::Tests => Vec::new(),
-            _ => vec![label],
-        };
-        target.references().flat_map(named).collect()
+    /// The values that name what a rule uses, with those of its fixtures and its reference in their place.
+    pub fn used_by<'t>(&'t self, target: &'t Target) -> Vec<&'t Value> {
+        let mut used = Vec::new();
+        for (attr, value) in target.written_attrs() {
+            match (attr, value) {
+                (Attr::Fixtures | Attr::Reference, Value::Labels(labels)) => {
+                    used.extend(labels.iter().flat_map(|label| self.used_by(self.graph.actual(label))));
+                }
+                (Attr::Srcs | Attr::Deps, _) if target.is_built_by_bazel() => {}
+                (Attr::Srcs | Attr::Deps | Attr::Data | Attr::Teardown, Value::Sum(terms)) => {
+                    used.extend(terms.iter())
+                }
+                (Attr::Srcs | Attr::Deps | Attr::Data | Attr::Teardown, _) => used.push(value),
+                _ => {}
+            }
+        }
+        used
     }
 
     /// Shards run one after another inside it, since only together can they tell whether any case ran.
@@ -154,9 +171,22 @@ impl Translator<'_> {
         test: &Test,
         mut attributes: Attributes,
     ) -> Result<Vec<Rule>> {
-        let kept = ["args", "env", "flaky", "local", "size", "tags", "testonly", "visibility"];
+        let own = self.program_rules(target, &attributes)?;
+        let kept = [
+            "args",
+            "env",
+            "exec_properties",
+            "flaky",
+            "local",
+            "size",
+            "tags",
+            "target_compatible_with",
+            "testonly",
+            "visibility",
+        ];
         attributes.retain(|name, _| kept.contains(name));
         let mut handed = Test { flaky: false, ..test.clone() };
+        handed.program.path += own.as_ref().map_or("", |own| own.ending);
         if bazel_can_expand(target, test) {
             (handed.args, handed.env) = Default::default();
         } else {
@@ -172,8 +202,16 @@ impl Translator<'_> {
         let implicit_files: Vec<Label> =
             paths.iter().map(|path| self.label_of(path)).collect::<Result<_>>()?;
 
-        let data = self.used_by(target).into_iter().chain(&implicit_files);
-        attributes.insert("data", Expression::labels(data, target));
+        let (selects, lists): (Vec<&Value>, _) =
+            self.used_by(target).into_iter().partition(|value| value.is_deferred());
+        let mut labels: Vec<&Label> =
+            implicit_files.iter().chain(own.iter().flat_map(|own| &own.data)).collect();
+        lists.into_iter().for_each(|list| list.collect_labels(&mut labels));
+        let mut data = Expression::labels(labels.into_iter(), target);
+        for select in selects {
+            data = data.plus(Expression::of(select, Type::Labels, target)?);
+        }
+        attributes.insert("data", data);
         attributes.insert("srcs", Expression::strings([format!("//{WRAPPER_FOLDER}:{WRAPPER}")]));
         // rulegen keeps the test's time, which does not include waiting for a device.
         attributes.insert("timeout", Expression::Text("eternal".into()));
@@ -181,9 +219,12 @@ impl Translator<'_> {
         attributes.entry("tags").or_default().extend_list(["external", "no-sandbox"]);
         let (needs_tag, manual) = (self.plan.needs_tag(test), test.is_always_excluded().then_some("manual"));
         attributes.entry("tags").or_default().extend_list(needs_tag.as_deref().into_iter().chain(manual));
-        let own = target.texts(Attr::EnvInherit).iter().map(|name| format!(" + [{}]", syntax::string(name)));
-        attributes
-            .insert("env_inherit", Expression::Bare(INHERITED_NAME.to_owned() + &own.collect::<String>()));
+        let inherited =
+            target.texts(Attr::EnvInherit).iter().map(|name| format!(" + [{}]", syntax::string(name)));
+        attributes.insert(
+            "env_inherit",
+            Expression::Bare(INHERITED_NAME.to_owned() + &inherited.collect::<String>()),
+        );
 
         let actions = Action { work: Work::Test(Box::new(handed)), ..action.clone() }
             .alone(|id| Ok(self.plan.actions[id].clone()))?;
@@ -196,8 +237,10 @@ impl Translator<'_> {
         // So such a name goes to a suite, which holds the test under an escaped one.
         let runnable = if name.is_ascii() { name.to_owned() } else { file::name_for(name) };
         let kind = if runnable.contains(' ') { SPACED_TEST } else { Kind::ShTest.name() };
+        let (inner, prebuilt) = own.map(|own| (own.rule, own.prebuilt)).unwrap_or_default();
         let mut rules =
-            vec![Rule { wrapped: true, implicit_files, ..Rule::new(&runnable, kind, attributes) }];
+            vec![Rule { wrapped: true, implicit_files, prebuilt, ..Rule::new(&runnable, kind, attributes) }];
+        rules.extend(inner);
         if runnable != name {
             let tests = ("tests", Expression::strings([format!(":{runnable}")]));
             rules.push(Rule::new(
@@ -210,7 +253,7 @@ impl Translator<'_> {
     }
 
     /// A file outside every package belongs to the root package, which is emitted for it.
-    fn label_of(&self, path: &str) -> Result<Label> {
+    pub fn label_of(&self, path: &str) -> Result<Label> {
         let package = self.layout.package_of(path).unwrap_or_default();
         Label::new(package, path[package.len()..].trim_start_matches('/'))
     }
@@ -248,22 +291,8 @@ fn literal((name, value): (String, String)) -> (String, String) {
     (name, value.replace('$', "$$"))
 }
 
-fn as_written(target: &Target) -> Attributes {
-    let expression = |attr: Attr, value: &Value| match value {
-        Value::Bool(truth) => Expression::Bare(if *truth { "True" } else { "False" }.into()),
-        Value::Int(number) => Expression::Bare(number.to_string()),
-        Value::Text(text) => Expression::Text(text.to_string()),
-        Value::Texts(texts) => Expression::strings(texts.iter().map(|text| &**text)),
-        Value::Dict(dict) => {
-            Expression::Dict(dict.iter().map(|(k, v)| (k.to_string(), v.to_string())).collect())
-        }
-        Value::Labels(labels) => match Expression::labels(labels.iter(), target) {
-            Expression::List(mut one) if matches!(attr, Attr::Main | Attr::Actual) => {
-                Expression::Text(one.remove(0))
-            }
-            list => list,
-        },
-    };
-    let attrs = target.attrs.iter().filter(|(attr, _)| attr.is_bazels());
-    attrs.map(|(attr, value)| (attr.name(), expression(*attr, value))).collect()
+fn as_written(target: &Target) -> Result<Attributes<'_>> {
+    let attrs = target.written_attrs().iter().filter(|(attr, _)| attr.is_bazels());
+    let all = attrs.map(|(attr, value)| (attr.name(), attr.takes(), value)).chain(target.others());
+    all.map(|(name, takes, value)| Ok((name, Expression::of(value, takes, target)?))).collect()
 }

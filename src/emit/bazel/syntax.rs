@@ -1,29 +1,42 @@
 //! Prints Starlark as buildifier would leave it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
 
+use anyhow::{Result, bail};
 use rustc_hash::FxHashSet;
 
 use super::{SPACED_TEST, WRAPPER_FOLDER};
-use crate::graph::Target;
-use crate::label::Label;
+use crate::graph::{Target, Type, Value};
+use crate::label::{self, Label};
 
+#[derive(Clone)]
 pub enum Expression {
     /// A number or a constant.
     Bare(String),
     Text(String),
     List(Vec<String>),
     Dict(BTreeMap<String, String>),
+    Nested(Vec<Expression>),
+    Map(Vec<(Expression, Expression)>),
+    /// With its `no_match_error`.
+    Select(Vec<(Expression, Expression)>, String),
+    Sum(Vec<Expression>),
 }
 
+#[derive(Default)]
 pub struct Rule {
-    pub kind: &'static str,
+    pub kind: String,
+    /// The file that defines the kind, if it is a `rule()`.
+    pub definition: Option<Label>,
     pub name: String,
     /// One to a line, indented.
     pub attributes: String,
     pub wrapped: bool,
     /// Source files that the rule uses and its definition does not name.
     pub implicit_files: Vec<Label>,
+    /// Those of them that are prebuilt, with where each is.
+    pub prebuilt: Vec<(Label, PathBuf)>,
 }
 
 impl Default for Expression {
@@ -37,6 +50,91 @@ impl Expression {
         Expression::List(items.into_iter().map(Into::into).collect())
     }
 
+    /// An attribute of the type `takes`, as it was written.
+    pub fn of(value: &Value, takes: Type, user: &Target) -> Result<Expression> {
+        let inner = |value: &Value| Expression::of(value, takes, user);
+        let label = |label| Expression::labels([label].into_iter(), user).only();
+        Ok(match value {
+            Value::None => Expression::Bare("None".into()),
+            Value::Bool(truth) => Expression::Bare(if *truth { "True" } else { "False" }.into()),
+            Value::Int(number) => Expression::Bare(number.to_string()),
+            Value::Text(text) => Expression::Text(text.to_string()),
+            Value::Texts(texts) => Expression::strings(texts.iter().map(|text| &**text)),
+            Value::Dict(dict) => {
+                Expression::Dict(dict.iter().map(|(k, v)| (k.to_string(), v.to_string())).collect())
+            }
+            Value::Labels(labels) if takes.is_list() => Expression::labels(labels.iter(), user),
+            Value::Labels(labels) => label(&labels[0]),
+            Value::List(values) => Expression::Nested(values.iter().map(inner).collect::<Result<_>>()?),
+            Value::Map(entries) => Expression::Map(
+                entries.iter().map(|(key, value)| Ok((inner(key)?, inner(value)?))).collect::<Result<_>>()?,
+            ),
+            Value::Sum(terms) => Expression::Sum(terms.iter().map(inner).collect::<Result<_>>()?),
+            Value::Select(select) => {
+                let branches =
+                    select.branches.iter().map(|(condition, value)| Ok((label(condition), inner(value)?)));
+                Expression::Select(branches.collect::<Result<_>>()?, select.no_match_error.clone())
+            }
+            Value::Unknown(origin) => bail!("{} cannot be written into a BUILD file: {origin}", user.label),
+        })
+    }
+
+    fn only(self) -> Expression {
+        if let Expression::List(mut one) = self { Expression::Text(one.remove(0)) } else { self }
+    }
+
+    pub fn plus(self, other: Expression) -> Expression {
+        match self {
+            Expression::Sum(terms) => Expression::Sum(terms.into_iter().chain([other]).collect()),
+            first if first.is_empty() => other,
+            first => Expression::Sum(vec![first, other]),
+        }
+    }
+
+    fn is_dict(&self) -> bool {
+        match self {
+            Expression::Select(branches, _) => branches.iter().any(|(_, value)| value.is_dict()),
+            _ => matches!(self, Expression::Dict(_) | Expression::Map(_)),
+        }
+    }
+
+    fn print(self, sorted: bool, depth: usize) -> String {
+        let entry = |(key, value): (Expression, Expression)| {
+            format!("{}: {}", key.print(false, 0), value.print(sorted, depth + 1))
+        };
+        match self {
+            Expression::Bare(bare) => bare,
+            Expression::Text(text) => string(&text),
+            Expression::List(items) if sorted => sorted_list(items, depth),
+            Expression::List(items) => list(&items, depth),
+            Expression::Dict(entries) => {
+                let entries =
+                    entries.iter().map(|(key, value)| format!("{}: {}", string(key), string(value)));
+                sequence(entries.collect(), ['{', '}'], depth)
+            }
+            Expression::Nested(items) => sequence(
+                items.into_iter().map(|item| item.print(false, depth + 1)).collect(),
+                ['[', ']'],
+                depth,
+            ),
+            Expression::Map(entries) => sequence(entries.into_iter().map(entry).collect(), ['{', '}'], depth),
+            Expression::Select(branches, message) if message.is_empty() => {
+                format!("select({})", sequence(branches.into_iter().map(entry).collect(), ['{', '}'], depth))
+            }
+            Expression::Select(branches, message) => {
+                let arguments = vec![
+                    Expression::Map(branches).print(sorted, depth + 1),
+                    format!("no_match_error = {}", string(&message)),
+                ];
+                format!("select{}", sequence(arguments, ['(', ')'], depth))
+            }
+            Expression::Sum(terms) => {
+                let sign = if terms.iter().any(Expression::is_dict) { " | " } else { " + " };
+                terms.into_iter().map(|term| term.print(sorted, depth)).collect::<Vec<_>>().join(sign)
+            }
+        }
+    }
+
     /// Each label once, in its shortest form from the package of `user`.
     pub fn labels<'a>(labels: impl Iterator<Item = &'a Label>, user: &Target) -> Expression {
         let mut seen = FxHashSet::default();
@@ -44,7 +142,7 @@ impl Expression {
             let (package, name) = (label.package(), label.name());
             if package != user.label.package() {
                 let implied = package.rsplit('/').next() == Some(name);
-                return if implied { format!("//{package}") } else { label.to_string() };
+                return if implied { label::written(package) } else { label.to_string() };
             }
             // By custom a file has no colon, and a rule has one.
             let is_file = name.contains('.') && !name.starts_with('@');
@@ -57,12 +155,14 @@ impl Expression {
         match self {
             Expression::List(items) => items.is_empty(),
             Expression::Dict(entries) => entries.is_empty(),
-            Expression::Bare(_) | Expression::Text(_) => false,
+            _ => false,
         }
     }
 
     pub fn extend_list<'a>(&mut self, more: impl IntoIterator<Item = &'a str>) {
-        let Expression::List(items) = self else { return };
+        let Expression::List(items) = self else {
+            return *self = std::mem::take(self).plus(Expression::strings(more));
+        };
         for item in more {
             if !items.iter().any(|there| there == item) {
                 items.push(item.to_owned());
@@ -73,13 +173,16 @@ impl Expression {
     pub fn extend_dict(&mut self, more: impl IntoIterator<Item = (String, String)>) {
         match self {
             Expression::Dict(entries) => entries.extend(more),
-            _ => *self = Expression::Dict(more.into_iter().collect()),
+            _ => {
+                let more = Some(Expression::Dict(more.into_iter().collect())).filter(|more| !more.is_empty());
+                *self = more.into_iter().fold(std::mem::take(self), Expression::plus);
+            }
         }
     }
 }
 
 impl Rule {
-    pub fn new(name: &str, kind: &'static str, attributes: BTreeMap<&str, Expression>) -> Rule {
+    pub fn new(name: &str, kind: &str, attributes: BTreeMap<&str, Expression>) -> Rule {
         const FIRST: [&str; 5] = ["size", "timeout", "testonly", "srcs", "outs"];
         const SORTED: [&str; 7] = ["data", "deps", "srcs", "tags", "tests", "tools", "visibility"];
         let mut attributes: Vec<_> = attributes.into_iter().filter(|(_, value)| !value.is_empty()).collect();
@@ -89,26 +192,16 @@ impl Rule {
         for (name, value) in attributes {
             // The order of these decides that of $(SRCS).
             let ordered = name == "srcs" && matches!(kind, "genrule" | "filegroup");
-            let value = match value {
-                Expression::Bare(bare) => bare,
-                Expression::Text(text) => string(&text),
-                Expression::List(items)
-                    if ordered && kind == "filegroup" && !items.is_sorted_by_key(|i| sort_key(i)) =>
-                {
-                    text += "    # do not sort\n";
-                    list(&items, 1)
-                }
-                Expression::List(items) if SORTED.contains(&name) && !ordered => sorted_list(items, 1),
-                Expression::List(items) => list(&items, 1),
-                Expression::Dict(entries) => {
-                    let entries =
-                        entries.iter().map(|(key, value)| format!("{}: {}", string(key), string(value)));
-                    sequence(entries.collect(), ['{', '}'], 1)
-                }
-            };
+            if ordered
+                && kind == "filegroup"
+                && !matches!(&value, Expression::List(items) if items.is_sorted_by_key(|i| sort_key(i)))
+            {
+                text += "    # do not sort\n";
+            }
+            let value = value.print(SORTED.contains(&name) && !ordered, 1);
             text.extend(["    ", name, " = ", &value, ",\n"]);
         }
-        Rule { kind, name: name.to_owned(), attributes: text, wrapped: false, implicit_files: Vec::new() }
+        Rule { kind: kind.to_owned(), name: name.to_owned(), attributes: text, ..Rule::default() }
     }
 }
 
@@ -146,7 +239,7 @@ fn list<S: AsRef<str>>(items: &[S], depth: usize) -> String {
 }
 
 fn sequence(items: Vec<String>, [open, close]: [char; 2], depth: usize) -> String {
-    if items.len() <= 1 {
+    if items.len() <= 1 && !items.iter().any(|item| item.contains('\n')) {
         return format!("{open}{}{close}", items.concat());
     }
     let indent = "    ".repeat(depth);
@@ -168,18 +261,25 @@ pub fn exports(names: Vec<String>, visibility: Vec<String>) -> String {
 }
 
 /// Bazel 8 no longer has the Python and shell rules built in.
-pub fn loads(names: &BTreeSet<&str>) -> String {
-    let python: Vec<String> =
-        names.iter().filter(|name| name.starts_with("py_")).map(|name| string(name)).collect();
-    let mut text = String::new();
-    if !python.is_empty() {
-        text += &format!("load(\"@rules_python//python:defs.bzl\", {})\n", python.join(", "));
+pub fn loads(rules: &[Rule]) -> String {
+    let mut files: BTreeMap<(bool, String), BTreeSet<&str>> = BTreeMap::new();
+    let kinds: BTreeSet<_> = rules.iter().map(|rule| (rule.kind.as_str(), &rule.definition)).collect();
+    for (kind, definition) in kinds {
+        let file = match (kind, definition) {
+            (_, Some(file)) => file.to_string(),
+            ("py_binary" | "py_library" | "py_test", _) => "@rules_python//python:defs.bzl".to_owned(),
+            ("sh_binary" | "sh_library" | "sh_test", _) => format!("@rules_shell//shell:{kind}.bzl"),
+            (SPACED_TEST, _) => format!("//{WRAPPER_FOLDER}:defs.bzl"),
+            _ => continue,
+        };
+        files.entry((!file.starts_with('@'), file)).or_default().insert(kind);
     }
-    for name in names.iter().filter(|name| name.starts_with("sh_")) {
-        text += &format!("load(\"@rules_shell//shell:{name}.bzl\", \"{name}\")\n");
-    }
-    if names.contains(SPACED_TEST) {
-        text += &format!("load(\"//{WRAPPER_FOLDER}:defs.bzl\", \"{SPACED_TEST}\")\n");
-    }
+    let load = |((_, file), kinds): ((bool, String), BTreeSet<&str>)| {
+        format!(
+            "load({})\n",
+            [file.as_str()].into_iter().chain(kinds).map(string).collect::<Vec<_>>().join(", ")
+        )
+    };
+    let text: String = files.into_iter().map(load).collect();
     if text.is_empty() { text } else { text + "\n" }
 }

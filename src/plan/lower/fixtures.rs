@@ -7,6 +7,7 @@ use anyhow::{Context, Result, bail};
 use super::{Lowering, blame};
 use crate::device::Needs;
 use crate::graph::{Attr, Target, TargetId};
+use crate::plan::files::check_available;
 use crate::plan::program::program_at;
 use crate::plan::{ActionId, Fixture, Text, Work, fixture_variable};
 
@@ -63,6 +64,7 @@ impl<'a> Lowering<'a> {
     }
 
     fn work_of(&mut self, fixture: &'a Target, test: &Target, (_, flags, uses): &Key) -> Result<Work> {
+        check_available(fixture)?;
         let cache = fixture.is(Attr::Cache);
         let mut used = uses.iter().map(|id| &self.plan.actions[*id]);
         if let Some(fresh) = used.find(|used| cache && used.fixture().is_some_and(|used| !used.cache)) {

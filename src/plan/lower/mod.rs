@@ -2,6 +2,7 @@
 
 mod fixtures;
 mod judging;
+mod obstacles;
 mod sets;
 mod test;
 
@@ -12,10 +13,12 @@ use anyhow::Result;
 use rustc_hash::FxHashMap;
 
 use super::expand::Expander;
-use super::{Action, ActionId, Genrule, Plan, ProgramKind, SetId, Setting, Test, Text, Work};
+use super::files::check_available;
+use super::{Action, ActionId, Genrule, Origins, Plan, ProgramKind, SetId, Setting, Test, Text, Work};
 use crate::graph::{Attr, Graph, Kind, Target, TargetError, TargetId, Value};
 use crate::label;
 use crate::load::{Selection, Workspace};
+use crate::spec::Obstacle;
 
 struct Lowering<'a> {
     workspace: &'a Workspace,
@@ -27,12 +30,15 @@ struct Lowering<'a> {
 #[derive(Default)]
 struct Known<'a> {
     actions: FxHashMap<TargetId, ActionId>,
+    /// The targets that this machine's platform rules out, and all that depend on them.
+    incompatible: FxHashMap<TargetId, &'a Obstacle>,
     fixtures: FxHashMap<fixtures::Key, ActionId>,
     /// For each file set, the genrules that make part of it.
     makers: Vec<Vec<ActionId>>,
     rule_sets: FxHashMap<TargetId, SetId>,
     pytest_sets: FxHashMap<String, SetId>,
     backends: FxHashMap<&'a str, Arc<str>>,
+    no_variables: Arc<BTreeMap<String, Text>>,
     // These three are keyed by the address of an attribute's shared value.
     list_sets: FxHashMap<usize, Vec<SetId>>,
     args: FxHashMap<usize, Arc<[Text]>>,
@@ -43,7 +49,9 @@ struct Known<'a> {
 pub fn lower(workspace: &Workspace, selection: &Selection) -> Result<Plan> {
     let graph = &selection.graph;
     let mut lowering = Lowering::new(workspace, graph);
-    for test in selection.tests() {
+    // What is declared as a test and cannot be loaded must not leave a run green.
+    let unloaded = selection.unloaded().filter(|(_, call)| call.is_test).map(|(id, _)| id);
+    for test in selection.tests().chain(unloaded) {
         let id = lowering.action(test).map_err(|error| workspace.locate(error))?;
         lowering.plan.actions[id].helper = false;
     }
@@ -66,7 +74,7 @@ pub fn lower_program(workspace: &Workspace, graph: &Graph, id: TargetId) -> Resu
     let own = || Value::Labels([target.label.clone()].into());
     let kind = if target.label.name().ends_with(".py") { Kind::PyTest } else { Kind::ShTest };
     let attrs = [(Attr::Srcs, own()), (Attr::Main, own())].into();
-    let around = Target { label: target.label.clone(), kind, attrs, needs: None, expect: None };
+    let around = Target::new(target.label.clone(), kind, attrs);
     let program = if target.kind.is_program() { target } else { &around };
     let mut lowering = Lowering::new(workspace, graph);
     let action = lowering.lower(program).map_err(|error| workspace.locate(blame(program, error)))?;
@@ -83,7 +91,11 @@ fn sorted(ids: impl IntoIterator<Item = usize>) -> Vec<usize> {
 
 /// An error that names no target yet is `target`'s.
 fn blame(target: &Target, error: anyhow::Error) -> anyhow::Error {
-    if error.is::<TargetError>() { error } else { target.error(format!("{error:#}")).into() }
+    if error.is::<TargetError>() || error.is::<Obstacle>() {
+        error
+    } else {
+        target.error(format!("{error:#}")).into()
+    }
 }
 
 impl<'a> Lowering<'a> {
@@ -93,9 +105,19 @@ impl<'a> Lowering<'a> {
             workspace: settings.workspace_name().to_owned(),
             drivers: settings.drivers.clone(),
             lanes: settings.lanes.clone(),
+            origins: Origins {
+                repositories: settings.repositories.clone(),
+                prebuilt_root: None,
+                build_folder: settings.prebuilts.build_folder(),
+            },
             ..Setting::default()
         };
-        Lowering { workspace, graph, plan: Plan { setting, ..Plan::default() }, known: Known::default() }
+        Lowering {
+            workspace,
+            graph,
+            plan: Plan { setting, ..Plan::default() },
+            known: Known { incompatible: obstacles::incompatible(graph), ..Known::default() },
+        }
     }
 
     fn action(&mut self, id: TargetId) -> Result<ActionId> {
@@ -103,13 +125,24 @@ impl<'a> Lowering<'a> {
             return Ok(*done);
         }
         let target = &self.graph[id];
-        let action = self.lower(target).map_err(|error| blame(target, error))?;
+        let lowered = match self.known.incompatible.get(&id) {
+            Some(obstacle) => Err(Obstacle::clone(obstacle).into()),
+            // A prebuilt file would run it without the tags that its macro gives it.
+            None if target.call().is_some() => Err(obstacles::of_call(target)),
+            None => self.lower(target),
+        };
+        let action = match lowered.map_err(anyhow::Error::downcast) {
+            Ok(action) => action,
+            Err(Ok(obstacle)) if target.kind != Kind::Genrule => self.stopped(target, obstacle),
+            Err(error) => return Err(blame(target, error.map_or_else(|error| error, Into::into))),
+        };
         self.known.actions.insert(id, self.plan.actions.len());
         self.plan.actions.push(action);
         Ok(self.plan.actions.len() - 1)
     }
 
     fn lower(&mut self, target: &'a Target) -> Result<Action> {
+        check_available(target)?;
         if target.kind == Kind::Genrule {
             let cmd = target.text(Attr::CmdBash).or(target.text(Attr::Cmd)).unwrap_or_default();
             let outs = target.labels(Attr::Outs).iter().map(|out| out.path()).collect();
@@ -125,7 +158,7 @@ impl<'a> Lowering<'a> {
     where
         'a: 'b,
     {
-        Expander { graph: self.graph, target, workspace: self.workspace.settings.workspace_name(), fixtures }
+        Expander { graph: self.graph, target, settings: &self.workspace.settings, fixtures }
     }
 
     /// A test also waits for the genrules of its fixtures and its reference.
@@ -138,8 +171,12 @@ impl<'a> Lowering<'a> {
             work,
         };
         let mut inputs = Vec::new();
-        for attr in [Attr::Srcs, Attr::Deps, Attr::Data, Attr::Tools, Attr::Teardown] {
-            inputs.extend_from_slice(self.sets_of(target.labels(attr))?);
+        if target.kind.is_other() {
+            inputs.push(self.rule_set(self.graph.linked(&target.label))?);
+        } else {
+            for attr in [Attr::Srcs, Attr::Deps, Attr::Data, Attr::Tools, Attr::Teardown] {
+                inputs.extend_from_slice(self.sets_of(target.labels(attr))?);
+            }
         }
         if let Some(test) = action.test().filter(|test| test.program.kind == ProgramKind::Pytest) {
             inputs.push(self.pytest_set(label::parent(&test.program.path)));

@@ -23,15 +23,19 @@ impl Lowering<'_> {
                 sets.push(self.set_for(&files)?);
             }
             for rule in rules {
-                if !self.known.rule_sets.contains_key(&rule) {
-                    let set = self.set_for(&[rule])?;
-                    self.known.rule_sets.insert(rule, set);
-                }
-                sets.push(self.known.rule_sets[&rule]);
+                sets.push(self.rule_set(rule)?);
             }
             self.known.list_sets.insert(address, sets);
         }
         Ok(&self.known.list_sets[&address])
+    }
+
+    pub fn rule_set(&mut self, rule: TargetId) -> Result<SetId> {
+        if !self.known.rule_sets.contains_key(&rule) {
+            let set = self.set_for(&[rule])?;
+            self.known.rule_sets.insert(rule, set);
+        }
+        Ok(self.known.rule_sets[&rule])
     }
 
     fn set_for(&mut self, roots: &[TargetId]) -> Result<SetId> {

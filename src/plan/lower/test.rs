@@ -11,7 +11,7 @@ use super::Lowering;
 use crate::device::Facts;
 use crate::graph::{Attr, Target, Value};
 use crate::plan::expand::Expander;
-use crate::plan::{ActionId, Invocation, Test, Text, commands};
+use crate::plan::{ActionId, Invocation, Program, ProgramKind, Test, Text, commands};
 use crate::spec::{DeviceOverride, Size, param_text};
 
 impl<'a> Lowering<'a> {
@@ -30,9 +30,6 @@ impl<'a> Lowering<'a> {
             Ok((Arc::new(variables.collect::<Result<_>>()?), env.iter().all(|(_, value)| shared(value))))
         })?;
         let Invocation { program, args: leading } = commands::command(&expander)?;
-        let texts = |attr| {
-            if let Some(Value::Texts(texts)) = target.get(attr) { texts.clone() } else { Arc::default() }
-        };
         Ok(Test {
             program,
             args: if leading.is_empty() {
@@ -41,23 +38,43 @@ impl<'a> Lowering<'a> {
                 leading.into_iter().chain(args.iter().cloned()).collect()
             },
             env,
-            tags: texts(Attr::Tags),
-            size: target.size(),
-            timeout_s: target.timeout_s(),
-            flaky: target.is(Attr::Flaky),
             shards: target.int(Attr::ShardCount).filter(|count| *count > 1),
-            backend: target
-                .backend()
-                .map(|name| self.known.backends.entry(name).or_insert_with(|| name.into()).clone()),
-            needs: target.needs.clone(),
             overrides: device_overrides(&expander).context("in an override for a device")?,
-            expect: target.expect.clone(),
             compile: commands::compile(&expander)?.map(Box::new),
             wrapper: commands::wrapper(&expander)?.map(Box::new),
             judging: self.judging(&expander)?,
             fixtures,
-            env_inherit: texts(Attr::EnvInherit),
+            ..self.outline(target)
         })
+    }
+
+    /// What selects and places the test, with nothing to run.
+    pub fn outline(&mut self, target: &'a Target) -> Test {
+        let texts = |attr| {
+            if let Some(Value::Texts(texts)) = target.get(attr) { texts.clone() } else { Arc::default() }
+        };
+        Test {
+            program: Program::new(ProgramKind::Command, String::new()),
+            args: Arc::default(),
+            env: self.known.no_variables.clone(),
+            tags: texts(Attr::Tags),
+            size: target.size(),
+            timeout_s: target.timeout_s(),
+            flaky: target.is(Attr::Flaky),
+            shards: None,
+            backend: target
+                .backend()
+                .map(|name| self.known.backends.entry(name).or_insert_with(|| name.into()).clone()),
+            needs: target.needs.clone(),
+            overrides: Vec::new(),
+            expect: target.expect.clone(),
+            compile: None,
+            wrapper: None,
+            judging: None,
+            fixtures: Vec::new(),
+            env_inherit: texts(Attr::EnvInherit),
+            obstacle: None,
+        }
     }
 }
 

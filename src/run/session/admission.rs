@@ -35,6 +35,7 @@ impl Session<'_> {
                 Outcome { excluded: true, ..unattempted(Status::Skipped, reason) }
             }
             (_, Ruling::Decided(Decision::Skip(reason))) => unattempted(Status::Skipped, reason),
+            (_, Ruling::Undeclared(reason)) => unattempted(Status::Error, reason),
             (_, Ruling::Decided(Decision::Broken(reason))) => {
                 Outcome { fault: Some(Fault::Machine), ..unattempted(Status::Error, reason) }
             }

@@ -2,9 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
-use std::sync::Arc;
 
-use anyhow::{Context as _, Result, bail};
+use anyhow::{Context as _, Result, bail, ensure};
 use starlark::environment::GlobalsBuilder;
 use starlark::eval::Evaluator;
 use starlark::starlark_module;
@@ -12,38 +11,20 @@ use starlark::values::dict::UnpackDictEntries;
 use starlark::values::list_or_tuple::UnpackListOrTuple;
 use starlark::values::none::{NoneOr, NoneType};
 
-use super::Layout;
-use super::context::Context;
-use super::modules::{Modules, common_globals};
 use crate::device::Driver;
+use crate::load::context::Context;
 use crate::probe;
-use crate::spec::{Backend, DeclaredDriver, Lane, Promises, Requirement, Settings};
+use crate::spec::{Backend, BuiltFile, DeclaredDriver, Lane, Promises, Requirement, Settings, TestRule};
+
+/// The settings that Bazel does not have.
+pub const NAMES: [&str; 7] =
+    ["backend", "default_backends", "driver", "expectations", "lane", "prebuilt", "test_rule"];
 
 type Strings = UnpackListOrTuple<String>;
 
-pub fn evaluate(layout: &Arc<Layout>) -> Result<Settings> {
-    let Some(path) = ["WORKSPACE.rulegen", "WORKSPACE"].into_iter().find(|p| layout.is_file(p)) else {
-        return Ok(Settings::default());
-    };
-    // A backend or a lane can stand above the driver that it names. So the file is evaluated once
-    // for its drivers, and then again to check names against them, where the call is still at hand.
-    let globals = common_globals().with(functions).build();
-    let pass = |known: Settings| {
-        let modules = Modules::new(layout, &Arc::new(known));
-        let context = modules.context(None);
-        modules.evaluate_file(path, &globals, &context)?;
-        anyhow::Ok(context.declared.into_inner())
-    };
-    let mut first = pass(Settings::default())?;
-    if first.backends.is_empty() && first.lanes.is_empty() && first.default_backends.is_empty() {
-        return Ok(first);
-    }
-    first.name = Some(first.workspace_name().to_owned());
-    pass(first)
-}
-
 /// The settings of the first pass, during the second.
 fn known<'a>(eval: &Evaluator<'_, 'a, '_>) -> Option<&'a Settings> {
+    Context::of(eval).declared.borrow_mut().wants_second_pass = true;
     Some(&*Context::of(eval).settings).filter(|settings| settings.name.is_some())
 }
 
@@ -69,13 +50,17 @@ fn check_word(what: &str, name: &str) -> Result<()> {
 }
 
 #[starlark_module]
-fn functions(builder: &mut GlobalsBuilder) {
-    fn workspace(
+pub fn functions(builder: &mut GlobalsBuilder) {
+    fn workspace<'v>(
         #[starlark(require = named)] name: String,
-        eval: &mut Evaluator,
+        #[starlark(require = named)] managed_directories: Option<starlark::values::Value<'v>>,
+        eval: &mut Evaluator<'v, '_, '_>,
     ) -> anyhow::Result<NoneType> {
+        let _ = managed_directories;
         check_word("workspace name", &name)?;
-        if Context::of(eval).declared.borrow_mut().name.replace(name).is_some() {
+        let settings = &mut Context::of(eval).declared.borrow_mut().settings;
+        settings.own_names.push(name.clone());
+        if settings.name.replace(name).is_some() {
             bail!("workspace() is called twice");
         }
         Ok(NoneType)
@@ -96,20 +81,20 @@ fn functions(builder: &mut GlobalsBuilder) {
         }
         known(eval).map(|settings| settings.drivers.named(&driver)).transpose()?;
         let backend = Backend { driver, args: args.items, env: env.entries, devices: 0 };
-        insert_once(&mut Context::of(eval).declared.borrow_mut().backends, "backend", name, backend)
+        insert_once(&mut Context::of(eval).declared.borrow_mut().settings.backends, "backend", name, backend)
     }
 
     fn default_backends(names: UnpackListOrTuple<String>, eval: &mut Evaluator) -> anyhow::Result<NoneType> {
         if let Some(settings) = known(eval) {
             names.items.iter().try_for_each(|name| settings.backend(name).map(drop))?;
         }
-        Context::of(eval).declared.borrow_mut().default_backends = names.items;
+        Context::of(eval).declared.borrow_mut().settings.default_backends = names.items;
         Ok(NoneType)
     }
 
     fn expectations(file: String, eval: &mut Evaluator) -> anyhow::Result<NoneType> {
         crate::label::Label::new("", &file).context("expected a path in the workspace")?;
-        Context::of(eval).declared.borrow_mut().expectations = Some(file);
+        Context::of(eval).declared.borrow_mut().settings.expectations = Some(file);
         Ok(NoneType)
     }
 
@@ -130,7 +115,52 @@ fn functions(builder: &mut GlobalsBuilder) {
         let select_env = select_env.into_option();
         select_env.iter().try_for_each(|variable| check_word("select_env", variable))?;
         let declared = DeclaredDriver { probe: probe.items, select_env, health: health.items };
-        insert_once(&mut Context::of(eval).declared.borrow_mut().drivers.0, "driver", driver, declared)
+        insert_once(
+            &mut Context::of(eval).declared.borrow_mut().settings.drivers.0,
+            "driver",
+            driver,
+            declared,
+        )
+    }
+
+    fn prebuilt(
+        #[starlark(require = named)] label: &str,
+        #[starlark(require = named, default = NoneOr::None)] path: NoneOr<String>,
+        #[starlark(require = named, default = Strings::default())] data: UnpackListOrTuple<String>,
+        #[starlark(require = named, default = false)] installed: bool,
+        eval: &mut Evaluator,
+    ) -> anyhow::Result<NoneType> {
+        ensure!(
+            !installed || (path.is_none() && data.items.is_empty()),
+            "what is installed has no \"path\" and no \"data\""
+        );
+        data.items
+            .iter()
+            .try_for_each(|pattern| glob::Pattern::new(pattern).map(drop))
+            .context("in \"data\"")?;
+        let file = (!installed).then(|| path.into_option().unwrap_or_else(|| "{name}".to_owned()));
+        let own = known(eval).map_or(&[][..], |settings| &settings.own_names);
+        Context::of(eval).declared.borrow_mut().settings.prebuilts.add(
+            label,
+            BuiltFile { file, data: data.items },
+            own,
+        )?;
+        Ok(NoneType)
+    }
+
+    fn test_rule(
+        #[starlark(require = named)] name: String,
+        #[starlark(require = named)] command: UnpackListOrTuple<String>,
+        #[starlark(require = named, default = UnpackDictEntries::default())] env: UnpackDictEntries<
+            String,
+            String,
+        >,
+        #[starlark(require = named, default = Strings::default())] data: UnpackListOrTuple<String>,
+        eval: &mut Evaluator,
+    ) -> anyhow::Result<NoneType> {
+        ensure!(!command.items.is_empty(), "\"command\" needs at least a program");
+        let rule = TestRule { command: command.items, env: env.entries, data: data.items };
+        insert_once(&mut Context::of(eval).declared.borrow_mut().settings.test_rules, "test rule", name, rule)
     }
 
     fn lane(
@@ -156,6 +186,6 @@ fn functions(builder: &mut GlobalsBuilder) {
             }
         }
         let lane = Lane { tag_filters: tag_filters.items, promises };
-        insert_once(&mut context.declared.borrow_mut().lanes, "lane", name, lane)
+        insert_once(&mut context.declared.borrow_mut().settings.lanes, "lane", name, lane)
     }
 }
