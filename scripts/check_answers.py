@@ -50,7 +50,9 @@ def main() -> int:
         theirs = set((args["answers"] / f"{name}.tsv").read_text().splitlines())
         for line in sorted(ours ^ theirs):
             print("only rulegen:" if line in ours else "only Bazel:  ", line)
-        print(f"{name}: {len(ours & theirs)} of Bazel's {len(theirs)} tests agree, {len(ours ^ theirs)} lines differ")
+        print(
+            f"{name}: {len(ours & theirs)} of Bazel's {len(theirs)} tests agree, {len(ours ^ theirs)} lines differ"
+        )
         differences += len(ours ^ theirs)
     return 1 if differences else 0
 

@@ -34,16 +34,16 @@ enum Output {
 pub fn list(mut args: Args) -> Result {
     args.select.read_environment();
     let workspace = args.select.workspace()?;
-    // Bazel lists a test whatever its dependencies are, and a project of Bazel's may rely on that.
-    let mut selection = match workspace.settings.is_bazels && !matches!(args.output, Output::Dot) {
-        true => args.select.query(&workspace, args.include_manual)?,
-        false => args.select.apply(&workspace, args.include_manual)?,
-    };
+    let mut selection = args.select.query(&workspace, args.include_manual)?;
+    let tests: Vec<TargetId> = selection.tests().collect();
+    match args.output {
+        Output::Dot => workspace.link(&mut selection.graph, tests.clone())?,
+        _ => workspace.check_listed(&mut selection)?,
+    }
     if matches!(args.output, Output::Json) {
-        let tests: Vec<TargetId> = selection.tests().collect();
         workspace.configure(&mut selection.graph, &tests);
     }
-    let (graph, tests): (_, Vec<TargetId>) = (&selection.graph, selection.tests().collect());
+    let graph = &selection.graph;
     print(|out| match args.output {
         Output::Label => tests.iter().try_for_each(|id| writeln!(out, "{}", graph[*id].label)),
         Output::Json => report::json(out, graph, &tests),

@@ -69,6 +69,9 @@ pub fn locate(inputs: &[Input], commands: &Commands) -> Result<Located> {
             add(&path, Content::Link(origin));
         }
     }
+    let mapping =
+        setup.origins.module.iter().map(|name| Content::Script(format!(",{name},{}\n", setup.workspace)));
+    files.extend(mapping.map(|text| ("_repo_mapping".to_owned(), Rc::new(text))));
     libraries.dedup();
     Ok(Located { files: files.into(), libraries: libraries.into() })
 }

@@ -39,6 +39,8 @@ pub enum Type {
     /// Labels that the rule declares, where the others refer.
     Outputs,
     Output,
+    /// A dict whose keys are labels.
+    ByLabel,
     /// Any value that a BUILD file can spell.
     Any,
     /// Any plain value, kept as JSON.
@@ -253,7 +255,8 @@ impl Kind {
     pub fn kept_attributes(self) -> impl Iterator<Item = &'static str> {
         let own = match self {
             kind if kind.is_python() => KEPT_FOR_PYTHON,
-            Kind::ShTest | Kind::ShBinary => &["env_inherit", "use_bash_launcher"],
+            Kind::ShTest => &["use_bash_launcher"],
+            Kind::ShBinary => &["env_inherit", "use_bash_launcher"],
             Kind::Genrule => &["cmd_bat", "cmd_ps", "exec_tools", "heuristic_label_expansion", "stamp"],
             Kind::Filegroup => &["output_group", "path"],
             _ => &[],

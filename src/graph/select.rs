@@ -50,7 +50,7 @@ impl Graph {
         let mut next = Some(id).filter(|id| self[*id].kind == Kind::TestSuite);
         while let Some(id) = next {
             let suite = &self[id];
-            let filter = Signed::new(suite.tags().iter().filter(|tag| &***tag != "manual"));
+            let filter = Signed::new(suite.tags());
             let admitted = |id: &TargetId| {
                 let test = &self[*id];
                 // What a missing repository declares may be any test.

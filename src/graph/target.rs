@@ -83,6 +83,11 @@ impl Target {
         self.attrs = others.chain((value != Value::None).then_some((attr, value))).collect();
     }
 
+    /// Whether it has an attribute that Bazel's rules do not.
+    pub fn uses_rulegen(&self) -> bool {
+        self.written_attrs().iter().any(|(attr, _)| !attr.is_bazels())
+    }
+
     pub fn is_built_by_bazel(&self) -> bool {
         self.more.as_ref().is_some_and(|more| more.is_built_by_bazel)
     }

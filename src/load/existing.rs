@@ -25,7 +25,7 @@ fn describe<'v>(rule: &Target, heap: Heap<'v>) -> Value<'v> {
     };
     let default = |attr: Attr| match (attr, attr.takes()) {
         (Attr::Size, _) => Some(graph::Value::Text(Size::default().name().into())),
-        (Attr::Timeout, _) => Some(graph::Value::Text(rule.size().timeout_word().into())),
+
         (Attr::ShardCount, _) => Some(graph::Value::Int(-1)),
         (_, Type::Bool) => Some(graph::Value::Bool(attr == Attr::Testonly && rule.kind.is_test())),
         (_, Type::Texts | Type::Labels) => Some(graph::Value::List([].into())),

@@ -35,6 +35,9 @@ pub fn glob(
     kind: Wanted,
 ) -> Result<Vec<String>> {
     let include: Vec<Glob> = include.iter().copied().map(Glob::parse).collect::<Result<_>>()?;
+    // Bazel takes an excluded `head**/*tail` as a start and an end, so that also excludes dotfiles.
+    let ends = exclude.iter().filter_map(|pattern| pattern.split_once("**/*"));
+    let ends: Vec<_> = ends.filter(|(head, tail)| !head.contains('*') && !tail.contains('*')).collect();
     let exclude: Vec<Glob> = exclude.iter().copied().map(Glob::parse).collect::<Result<_>>()?;
     let prefix = if package.is_empty() { 0 } else { package.len() + 1 };
     let mut found = Vec::new();
@@ -42,7 +45,10 @@ pub fn glob(
         let relative = &path[prefix..];
         let parts: Vec<&str> = relative.split('/').collect();
         let any = |globs: &[Glob], below| globs.iter().any(|glob| matches(&glob.0, &parts, below));
-        let wanted = (kind != Wanted::Files || !is_folder) && any(&include, false) && !any(&exclude, false);
+        let wanted = (kind != Wanted::Files || !is_folder)
+            && any(&include, false)
+            && !any(&exclude, false)
+            && !ends.iter().any(|(head, tail)| relative.starts_with(head) && relative.ends_with(tail));
         let enter = is_folder && any(&include, true);
         if is_folder && (wanted || enter) && layout.build_file(path).is_some() {
             // A subpackage, whose files become ours if its BUILD file goes.

@@ -16,6 +16,8 @@ pub struct Linker<'a> {
     pub workspace: &'a Workspace,
     pub graph: &'a mut Graph,
     failed: FxHashMap<String, PackageFailure>,
+    /// Whether labels that lead out of the loaded packages are passed over.
+    pub stays_near: bool,
     /// The label that each file of a `prebuilt` pattern has been given to.
     pub built: FxHashMap<String, Label>,
     /// For each condition that has been looked at, what it asks for if it holds.
@@ -27,7 +29,7 @@ pub struct Linker<'a> {
 impl<'a> Linker<'a> {
     pub fn new(workspace: &'a Workspace, graph: &'a mut Graph) -> Linker<'a> {
         let (failed, built, conditions) = Default::default();
-        Linker { workspace, graph, failed, built, conditions, depth: 0 }
+        Linker { workspace, graph, failed, built, conditions, depth: 0, stays_near: false }
     }
 
     /// Links `suites` and the suites in them, which is enough to know their tests.
@@ -53,7 +55,7 @@ impl<'a> Linker<'a> {
                 wave.par_iter().flat_map_iter(found).collect()
             };
             let mut found = find_all(self.graph);
-            if found.contains(&None) {
+            if found.contains(&None) && !self.stays_near {
                 let labels = wave.iter().flat_map(|id| self.graph[*id].references()).map(|(_, label)| label);
                 let packages: FxHashSet<&str> = labels.map(Label::package).collect();
                 self.load(packages.into_iter().map(str::to_owned).collect());
@@ -64,6 +66,9 @@ impl<'a> Linker<'a> {
             });
             let (mut edges, users) = (Vec::with_capacity(found.len()), users.collect::<Vec<_>>());
             for ((id, at, attr), found) in users.into_iter().zip(found) {
+                if found.is_none() && self.stays_near {
+                    continue;
+                }
                 let used = found.filter(|used| self.graph[*used].kind != Kind::Missing);
                 let used = used.map_or_else(|| self.stand_in(id, at), Ok)?;
                 check_use(attr, &self.graph[used]).map_err(|problem| self.in_attribute(id, attr, problem))?;

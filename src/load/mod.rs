@@ -107,8 +107,18 @@ impl Workspace {
             for pattern in patterns {
                 packages.extend(self.packages_for(pattern)?);
             }
-            for (_, package) in self.packages(packages) {
-                graph.add(package.map_err(|failure| failure.error)?);
+            for (name, package) in self.packages(packages) {
+                // A package that does not load can be taken away with a wildcard.
+                let covers = |pattern: &&Pattern| {
+                    pattern.scope.spans(&name)
+                        || (!pattern.negative
+                            && pattern.scope.label().is_some_and(|label| label.package() == name))
+                };
+                match package {
+                    Ok(package) => graph.add(package),
+                    Err(_) if patterns.iter().rfind(covers).is_some_and(|last| last.negative) => {}
+                    Err(failure) => return Err(failure.error),
+                }
             }
             let mut suites = Vec::new();
             for pattern in patterns {
@@ -150,6 +160,17 @@ impl Workspace {
         linked.and_then(|()| Ok(graph.check_acyclic()?)).map_err(|error| self.locate(error))
     }
 
+    /// Looks for the faults that should stop a listing. Bazel lists a test whatever its dependencies
+    /// are, and projects rely on that. So only rulegen's own tests are held to all of theirs.
+    pub fn check_listed(&self, selection: &mut Selection) -> Result<()> {
+        let (own, plain) = selection.tests().partition(|id| selection.graph[*id].uses_rulegen());
+        Linker::new(self, &mut selection.graph).closure(own).map_err(|error| self.locate(error))?;
+        let mut linker = Linker::new(self, &mut selection.graph);
+        linker.stays_near = true;
+        let linked = linker.closure(if self.settings.is_bazels { Vec::new() } else { plain });
+        linked.and_then(|()| Ok(selection.graph.check_acyclic()?)).map_err(|error| self.locate(error))
+    }
+
     /// Resolves the `select`s of `targets` where it can, and links nothing.
     pub fn configure(&self, graph: &mut Graph, targets: &[TargetId]) {
         let mut linker = Linker::new(self, graph);
@@ -175,7 +196,10 @@ impl Workspace {
 
     fn packages_for(&self, pattern: &Pattern) -> Result<Vec<String>> {
         match &pattern.scope {
-            Scope::Below(_) if pattern.negative => Ok(Vec::new()),
+            // Its suites take their tests away, wherever those are.
+            Scope::Below(folder) if pattern.negative => {
+                Ok(self.layout.packages_below(folder).unwrap_or_default())
+            }
             Scope::Below(folder) => self.layout.packages_below(folder),
             Scope::Target(label) | Scope::Package(label) => {
                 self.layout.require_package(label.package())?;

@@ -173,7 +173,5 @@ impl PackageBuilder {
 /// Bazel lists a target that it could not run, and knows nothing of drivers. So in a project of
 /// Bazel's such a fault stops only that target, unless it is a slip in one of rulegen's names.
 fn is_bazels_business(target: &Target, error: &anyhow::Error, settings: &Settings) -> bool {
-    settings.is_bazels
-        && target.attrs.iter().all(|(attr, _)| attr.is_bazels())
-        && !format!("{error:#}").contains("did you mean")
+    settings.is_bazels && !target.uses_rulegen() && !format!("{error:#}").contains("did you mean")
 }

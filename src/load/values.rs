@@ -110,6 +110,16 @@ impl Values {
             }
             Type::Int => return input.unpack_i32().map(Value::Int).ok_or_else(|| wrong("a whole number")),
             Type::Any => return self.any(input, package, workspace),
+            Type::ByLabel => {
+                let entry = |(key, value)| {
+                    Ok((
+                        self.convert(Type::Label, key, package, workspace)?,
+                        self.convert(Type::Any, value, package, workspace)?,
+                    ))
+                };
+                let dict = DictRef::from_value(input).ok_or_else(|| wrong("a dict"))?;
+                return dict.iter().map(entry).collect::<Result<_>>().map(Value::Map);
+            }
             Type::TextOrInt if input.get_type() == "int" => {
                 owned = input.to_str();
                 vec![&owned]

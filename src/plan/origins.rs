@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::spec::{BuiltFile, Repositories};
 
 /// Paths start at the root of the workspace.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Origins {
     pub repositories: Repositories,
@@ -16,11 +16,13 @@ pub struct Origins {
     pub prebuilt_root: Option<PathBuf>,
     /// The folder that the paths of all prebuilt files start with, if they do.
     pub build_folder: Option<String>,
+    /// The name in MODULE.bazel, by which Bazel's runfiles libraries may ask for the workspace.
+    pub module: Option<String>,
 }
 
 impl Origins {
     pub fn is_empty(&self) -> bool {
-        self.repositories.is_empty() && self.prebuilt_root.is_none() && self.build_folder.is_none()
+        *self == Origins::default()
     }
 
     pub fn source(&self, root: &Path, path: &str) -> PathBuf {

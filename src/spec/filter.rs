@@ -18,7 +18,8 @@ impl Signed {
             let name = name.as_ref();
             match name.strip_prefix('-') {
                 Some(name) => signed.unwanted.push(name.to_owned()),
-                None if name.is_empty() => {}
+                // To Bazel, a bare `manual` is never something to look for.
+                None if name.is_empty() || name == "manual" => {}
                 None => signed.wanted.push(name.strip_prefix('+').unwrap_or(name).to_owned()),
             }
         }

@@ -8,14 +8,10 @@ use serde::{Deserialize, Serialize};
 use crate::label::EXTERNAL;
 
 /// Each one's folder, from the root of the workspace.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Repositories(pub BTreeMap<String, PathBuf>);
 
 impl Repositories {
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
     /// The repository that a path of the workspace leads into, and the rest of the path.
     pub fn split<'a>(&self, path: &'a str) -> Option<(&'a str, &'a str)> {
         let inside = path.strip_prefix(EXTERNAL)?.strip_prefix('/')?;

@@ -39,10 +39,6 @@ impl Size {
         NAMES[self as usize]
     }
 
-    pub fn timeout_word(self) -> &'static str {
-        TIMEOUT_WORDS[self as usize]
-    }
-
     pub fn timeout_s(self) -> u32 {
         TIMEOUTS_S[self as usize]
     }

@@ -100,3 +100,24 @@ fn the_profilers_trace_and_database_are_checked_and_more_so_on_an_instinct_card(
         "it has 0 rows",
     );
 }
+
+#[test]
+#[ignore = "needs gtest and lavapipe"]
+fn gtest_programs_that_cmake_built_run_on_each_backend_also_from_a_moved_folder() {
+    let mut ws = example("cmake");
+    ws.run(3, &[]).has("Fill__target_backends__scalar", "error", "build/bin/scalar_test");
+    ws.tool("cmake", &["-B", "build", "-G", "Ninja", "-DCMAKE_DISABLE_FIND_PACKAGE_CUDAToolkit=ON"]).is(0);
+    ws.tool("cmake", &["--build", "build"]).is(0);
+    let built = "--backend=scalar,threads,vulkan";
+    assert_eq!(ws.run(0, &[built]).count("passed"), 6);
+
+    // The programs' own library path leads nowhere now.
+    let moved = ws.outside("moved");
+    std::fs::rename(ws.root.join("build"), &moved).unwrap();
+    let root = format!("--prebuilt-root={}", moved.display());
+    assert_eq!(ws.run(0, &[built, &root]).count("passed"), 6);
+    ws.devices(serde_json::json!([]));
+    ws.run(0, &[&root]).has("Copy__target_backends__cuda", "skipped", "");
+    ws.devices(serde_json::json!([{"name": "gpu0", "drivers": {"cuda": "0"}}]));
+    ws.run(3, &[&root]).has("Copy__target_backends__cuda", "error", "moved/bin/cuda_test");
+}

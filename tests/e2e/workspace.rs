@@ -1,6 +1,6 @@
 //! A temporary workspace, and commands that run in it apart from the rest of the machine.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -138,6 +138,16 @@ impl Workspace {
         self.rulegen(&[&["list"], args].concat()).is(0).stdout.lines().map(str::to_owned).collect()
     }
 
+    /// Each test of a pattern, `manual` or not, with its distinct tags in order.
+    pub fn tags(&self, pattern: &str) -> BTreeMap<String, Vec<String>> {
+        let listing = self.rulegen(&["list", "--include-manual", "--output=json", pattern]).is(0).json();
+        let entry = |test: &Value| {
+            let tags: BTreeSet<String> = serde_json::from_value(test["tags"].clone()).unwrap();
+            (test["label"].as_str().unwrap().to_owned(), Vec::from_iter(tags))
+        };
+        listing["tests"].as_array().unwrap().iter().map(entry).collect()
+    }
+
     /// `rulegen run`, which must exit with `code`.
     #[track_caller]
     pub fn run(&self, code: i32, args: &[&str]) -> Results {
@@ -210,12 +220,36 @@ impl Bazel<'_> {
     pub fn run(&self, args: &[&str]) -> Output {
         finish(self.command(args).spawn().unwrap())
     }
+
+    /// As [`Workspace::tags`].
+    pub fn tags(&self, pattern: &str) -> BTreeMap<String, Vec<String>> {
+        let output = self.run(&["query", "--output=streamed_jsonproto", &format!("tests({pattern})")]).is(0);
+        let entry = |line: &str| {
+            let rule = serde_json::from_str::<Value>(line).unwrap()["rule"].take();
+            let tags =
+                rule["attribute"].as_array().unwrap().iter().find(|attr| attr["name"] == "tags").unwrap();
+            let tags: Option<BTreeSet<String>> =
+                serde_json::from_value(tags["stringListValue"].clone()).unwrap();
+            (rule["name"].as_str().unwrap().to_owned(), Vec::from_iter(tags.unwrap_or_default()))
+        };
+        output.stdout.lines().map(entry).collect()
+    }
 }
 
 impl Drop for Bazel<'_> {
     fn drop(&mut self) {
         self.run(&["clean", "--expunge"]);
     }
+}
+
+/// Shows only the entries that differ.
+#[track_caller]
+pub fn assert_same<T: PartialEq + std::fmt::Debug>(ours: &BTreeMap<String, T>, theirs: &BTreeMap<String, T>) {
+    let keys: BTreeSet<&String> =
+        ours.keys().chain(theirs.keys()).filter(|key| ours.get(*key) != theirs.get(*key)).collect();
+    let show =
+        |key: &&String| format!("{key}\n  ours:   {:?}\n  theirs: {:?}\n", ours.get(*key), theirs.get(*key));
+    assert!(keys.is_empty(), "{}", keys.iter().map(show).collect::<String>());
 }
 
 pub fn finish(child: Child) -> Output {

@@ -50,7 +50,7 @@ impl Translator<'_> {
         let needs_rulegen = |test: &&Test| {
             test.expect.is_some()
                 || test.needs.as_ref().is_some_and(|needs| needs.count > 0)
-                || target.written_attrs().iter().any(|(attr, _)| !attr.is_bazels())
+                || target.uses_rulegen()
         };
         let of_test = test
             .filter(|test| needs_rulegen(test) || target.prebuilt().is_some())

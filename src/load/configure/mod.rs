@@ -157,16 +157,18 @@ impl Linker<'_> {
         self.check_compatible(target)?;
         target.keep_written();
         target.retain(|attr, _| attr != Attr::TargetCompatibleWith);
-        // Python's come from the caller's environment, and compiled code has its own inside it.
-        let deps_are_optional = target.kind.is_python() || target.kind.is_other();
+
         let deferred = target.attrs.iter().filter(|(attr, value)| value.is_deferred() && attr.is_read());
         for (attr, value) in deferred.cloned().collect::<Vec<_>>() {
-            let value = match self.resolve(&value, attr == Attr::Deps && deps_are_optional) {
-                Err(_) if attr == Attr::Deps && target.kind.is_other() => Value::None,
-                resolved => resolved.map_err(|error| in_attribute(target, attr.name(), error))?,
+            let value = match (attr, &value) {
+                (Attr::Deps, Value::Sum(terms)) if target.kind.is_other() => self.resolve_what_can_be(terms),
+                (Attr::Deps, _) if target.kind.is_other() => self.resolve_what_can_be(&[value]),
+                _ => (self.resolve(&value, attr == Attr::Deps && target.kind.is_python()))
+                    .map_err(|error| in_attribute(target, attr.name(), error))?,
             };
             target.set(attr, value);
         }
+        // The packages of missing repositories come from the caller's Python.
         if target.kind.is_python() && target.get(Attr::Deps).is_some() {
             let (layout, prebuilts) = (&self.workspace.layout, &self.workspace.settings.prebuilts);
             let present = target
@@ -190,6 +192,11 @@ impl Linker<'_> {
         } else {
             Ok(())
         }
+    }
+
+    /// Compiled code has its `deps` inside it, so they are followed only for their `data`.
+    fn resolve_what_can_be(&mut self, terms: &[Value]) -> Value {
+        terms.iter().filter_map(|term| self.resolve(term, true).ok()).fold(Value::None, Value::joined)
     }
 
     /// A value with no `select` in it. With `lenient`, what only a missing repository knows is left out.

@@ -19,7 +19,7 @@ const TYPES: [(&str, Type); 17] = [
     ("int", Type::Any),
     ("int_list", Type::Any),
     ("label", Type::Label),
-    ("label_keyed_string_dict", Type::Any),
+    ("label_keyed_string_dict", Type::ByLabel),
     ("label_list", Type::Labels),
     ("label_list_dict", Type::Any),
     ("license", Type::Texts),

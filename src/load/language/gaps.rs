@@ -6,16 +6,40 @@ use serde_json::Value as Json;
 use starlark::environment::GlobalsBuilder;
 use starlark::eval::Evaluator;
 use starlark::starlark_module;
+use starlark::values::float::StarlarkFloat;
 use starlark::values::none::{NoneOr, NoneType};
 use starlark::values::tuple::UnpackTuple;
-use starlark::values::{Heap, Value};
+use starlark::values::{Heap, Value, ValueLike};
 
-use super::Unknown;
+use super::label::label_of_file;
 use super::unknown::Role;
+use super::{LabelValue, Unknown};
 use crate::load::context::Context;
 
 fn joined<'v>(values: impl IntoIterator<Item = Value<'v>>, sep: &str) -> String {
     values.into_iter().map(Value::to_str).collect::<Vec<_>>().join(sep)
+}
+
+/// The text of a float or a function, of which macros make the names of targets.
+fn as_bazel_prints(value: Value, eval: &Evaluator) -> Option<String> {
+    match value.get_type() {
+        "float" => {
+            let number = value.downcast_ref::<StarlarkFloat>()?.0;
+            let scientific = format!("{number:e}");
+            let (digits, exponent) = scientific.split_once('e')?;
+            Some(match exponent.parse::<i32>().ok()? {
+                -4..17 if number.fract() == 0.0 => format!("{number:.1}"),
+                -4..17 => number.to_string(),
+                exponent => format!("{digits}e{exponent:+03}"),
+            })
+        }
+        "function" => {
+            let text = value.to_str();
+            let (file, name) = text.rsplit_once('.').filter(|(file, _)| file.ends_with(".bzl"))?;
+            Some(format!("<function {name} from {}>", label_of_file(file, eval).ok()?))
+        }
+        _ => None,
+    }
 }
 
 /// serde_json keeps an object's keys sorted, as Bazel does.
@@ -44,6 +68,23 @@ pub fn globals(builder: &mut GlobalsBuilder) {
 
 #[starlark_module]
 fn functions(builder: &mut GlobalsBuilder) {
+    fn str<'v>(
+        #[starlark(require = pos)] value: Value<'v>,
+        eval: &mut Evaluator<'v, '_, '_>,
+    ) -> anyhow::Result<Value<'v>> {
+        let text = || as_bazel_prints(value, eval).unwrap_or_else(|| value.to_str());
+        Ok(if value.unpack_str().is_some() { value } else { eval.heap().alloc(text()) })
+    }
+
+    fn repr<'v>(
+        #[starlark(require = pos)] value: Value<'v>,
+        eval: &mut Evaluator<'v, '_, '_>,
+    ) -> anyhow::Result<String> {
+        let of_label =
+            LabelValue::from_value(value).map(|value| format!("Label({:?})", value.label.as_str()));
+        Ok(of_label.or_else(|| as_bazel_prints(value, eval)).unwrap_or_else(|| value.to_repr()))
+    }
+
     fn fail<'v>(
         #[starlark(args)] values: UnpackTuple<Value<'v>>,
         #[starlark(require = named, default = NoneOr::None)] msg: NoneOr<Value<'v>>,

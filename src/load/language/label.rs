@@ -23,7 +23,12 @@ simple! {
     }
 }
 
-shown!(LabelValue, |this| format!("Label({:?})", this.label.as_str()));
+// The crate's `%s` and `format` take a value's repr. So that is the label's text, and `repr` adds the rest.
+shown!(LabelValue, |this| [
+    if this.label.repository().is_none() { this.prefix } else { "" },
+    this.label.as_str()
+]
+.concat());
 
 impl LabelValue {
     pub fn new(label: Label, settings: &Settings) -> LabelValue {
@@ -52,10 +57,6 @@ impl<'v> StarlarkValue<'v> for LabelValue {
         })
     }
 
-    fn collect_str(&self, text: &mut String) {
-        text.extend([if self.label.repository().is_none() { self.prefix } else { "" }, self.label.as_str()]);
-    }
-
     fn equals(&self, other: Value<'v>) -> starlark::Result<bool> {
         Ok(other.downcast_ref::<LabelValue>().is_some_and(|other| other.label == self.label))
     }
@@ -81,7 +82,11 @@ pub fn label_text(value: Value<'_>) -> Option<&str> {
 /// The file in which the current call is written.
 pub fn calling_file(eval: &Evaluator) -> anyhow::Result<Label> {
     let place = eval.call_stack_top_location();
-    let file = place.as_ref().map_or("", |place| place.filename());
+    label_of_file(place.as_ref().map_or("", |place| place.filename()), eval)
+}
+
+/// The label of a file that is being evaluated under the name `file`.
+pub fn label_of_file(file: &str, eval: &Evaluator) -> anyhow::Result<Label> {
     match label::split(file) {
         (Some(_), _) => Label::parse(file, "", &[]),
         (None, path) => {

@@ -67,8 +67,10 @@ pub fn built_in_rules(builder: &mut GlobalsBuilder) {
     builder.set("rulegen_fixture", Shape { kind: Kind::Fixture, class: None });
     let declared =
         |names: &'static str, takes| names.split_whitespace().map(move |name| Declared::new(name, takes));
-    let attrs: Vec<Declared> =
-        declared(LABEL_LISTS, Type::Labels).chain(declared(LABELS, Type::Label)).collect();
+    let attrs: Vec<Declared> = declared(LABEL_LISTS, Type::Labels)
+        .chain(declared(LABELS, Type::Label))
+        .chain(declared("flag_values", Type::ByLabel))
+        .collect();
     for name in OTHERS.split_whitespace() {
         let mut shape = open_class(name, kind_of(name.ends_with("_test"), name.ends_with("_binary")));
         shape.attrs = attrs.clone();

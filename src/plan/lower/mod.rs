@@ -109,6 +109,7 @@ impl<'a> Lowering<'a> {
                 repositories: settings.repositories.clone(),
                 prebuilt_root: None,
                 build_folder: settings.prebuilts.build_folder(),
+                module: settings.module.clone().map(|(name, _)| name).filter(|name| !name.is_empty()),
             },
             ..Setting::default()
         };
