@@ -143,7 +143,8 @@ impl Target {
     pub fn collect_written_labels<'a>(&'a self, labels: &mut Vec<&'a Label>) {
         for (name, takes, value) in self.written() {
             // Python's `main` only points at one of `srcs`.
-            if !matches!(takes, Type::Output | Type::Outputs) && !(self.kind.is_python() && name == "main") {
+            let is_main = self.kind.is_python() && name == "main";
+            if !is_main && !matches!(takes, Type::Output | Type::Outputs) {
                 value.collect_labels(labels);
             }
         }
