@@ -222,11 +222,11 @@ def e2e_test_suite(
     entries += rulegen.expectations(name)
     if not compares and [entry for entry in overrides or [] if type(entry) == "dict" and "compare" in entry]:
         fail("overrides sets tolerances, but the suite has no compare")
-    changes = entries and changes_by_cell(entries, [
+    changes, notes = changes_by_cell(entries, [
         struct(backend = column.backend, driver = column.driver, axes = column.axes, src = source.text, stem = source.stem)
         for column in columns
         for source in column.sources
-    ], any_backend = srcs != None and backends == None)
+    ], any_backend = srcs != None and backends == None) if entries else (None, [])
 
     prefix = name + "__"
     by_python = "command" not in common
@@ -246,6 +246,7 @@ def e2e_test_suite(
                 native.sh_test(name = test, srcs = source.srcs, **for_sh_test(attrs))  # buildifier: disable=native-sh-test
             tests[test] = column.is_helper
 
+    rulegen.note_entries(name, notes, tests)
     native.test_suite(
         name = name,
         tests = [test for test, is_helper in tests.items() if not is_helper],

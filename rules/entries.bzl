@@ -54,7 +54,7 @@ def changes_by_cell(entries, cells, any_backend):
       any_backend: whether a matcher may name a backend that no cell has.
 
     Returns:
-      For each cell, a list of dicts for `changed`.
+      For each cell, a list of dicts for `changed`; and the entries as `rulegen.note_entries` takes them.
     """
     parts = [_matcher_and_rest(section, entry) for section, entry, _ in entries]
     matchers = [
@@ -63,7 +63,10 @@ def changes_by_cell(entries, cells, any_backend):
     ]
     found = [[] for _ in cells]
     includes = None
-    for (section, _, _), (_, rest), selected in zip(entries, parts, rulegen.select_cells(matchers, cells, any_backend)):
+    notes = []
+    for (section, entry, origin), (_, rest), selected in zip(entries, parts, rulegen.select_cells(matchers, cells, any_backend)):
+        shown = entry["written"] | {"when": entry["when"]} if section == "checks" else entry
+        notes.append(((section, shown, origin), selected))
         if section == "include":
             includes = includes or [[] for _ in cells]
             lists, addition = includes, selected.device
@@ -76,7 +79,7 @@ def changes_by_cell(entries, cells, any_backend):
     for changes, conditions in zip(found, includes or []):
         if None not in conditions:
             changes.append({"excluded": [{"reason": "no entry of include matches", "unless": conditions}]})
-    return found
+    return found, notes
 
 def changed(attrs, all_changes):
     """Applies changes in order.

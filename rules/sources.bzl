@@ -47,7 +47,15 @@ def command_of(what, command):
     return words, tools
 
 def with_data(attrs, labels):
-    """The attributes, with those of `labels` added to `data` that are not there yet."""
+    """Adds to `data` those of `labels` that are not there yet.
+
+    Args:
+      attrs: a test's attributes.
+      labels: a list or a select.
+
+    Returns:
+      The changed attributes.
+    """
     given = attrs.get("data") or []
     if "select" in (type(given), type(labels)):
         return attrs | {"data": given + labels}

@@ -86,6 +86,9 @@ pub struct Attempt {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub missing_message: Option<String>,
     pub duration_s: f64,
+    /// When its last stage began and ended, in milliseconds since 1970.
+    #[serde(default)]
+    pub span: Option<[u64; 2]>,
     pub devices: Vec<String>,
     /// The devices whose facts its expectations were held against. A compile step has those of the test.
     pub facts_from: Vec<String>,
@@ -121,6 +124,29 @@ pub struct Outcome {
     /// Whether it was not selected, and ran as the reference of others.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub helper: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source: Option<Label>,
+    #[serde(default, skip_serializing_if = "serde_json::Map::is_empty")]
+    pub params: serde_json::Map<String, serde_json::Value>,
+    /// The end of `log`, and the cases of the test's XML reports. Only a results file has these.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub output: Option<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub cases: Vec<Case>,
+}
+
+/// One case of a test's own XML report.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Case {
+    pub class: String,
+    pub name: String,
+    /// `passed`, `skipped`, `failed` or `error`.
+    pub status: Status,
+    pub duration_s: f64,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub message: String,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub details: String,
 }
 
 /// What is to blame for an `error`, when it is not the test.
@@ -212,7 +238,18 @@ impl Outcome {
             fault: None,
             genrule: test.is_none(),
             helper: action.helper,
+            source: test.and_then(|test| test.source.clone()),
+            params: test
+                .and_then(|test| serde_json::from_str(test.params.as_ref()?).ok())
+                .unwrap_or_default(),
+            output: None,
+            cases: Vec::new(),
         }
+    }
+
+    /// Whether the test was really tried, now or when it was cached.
+    pub fn has_run(&self) -> bool {
+        !matches!(self.status, Status::Skipped | Status::Cancelled | Status::Error)
     }
 
     pub fn is_test(&self) -> bool {

@@ -70,6 +70,13 @@ pub fn remove(path: &Path) -> io::Result<()> {
     }
 }
 
+/// Renames a file or a folder over whatever is at `place`.
+pub fn move_to(made: &Path, place: &Path) -> io::Result<()> {
+    place.parent().map_or(Ok(()), fs::create_dir_all)?;
+    remove(place)?;
+    fs::rename(made, place)
+}
+
 /// A file name that stands for `text` and nothing else, and needs no quoting.
 pub fn name_for(text: &str) -> String {
     const ESCAPED: percent_encoding::AsciiSet =

@@ -12,6 +12,8 @@ mod suggest; // "Did you mean" for misspelt names.
 
 mod file; // Reading users' text, replacing files whole.
 
+mod git; // The revision, and what has changed since another.
+
 mod label; // Labels and target patterns.
 
 mod device; // Inventory, needs, and the environment that pins a test. No I/O.
@@ -30,16 +32,20 @@ mod load; // Starlark in, graph out.
 
 mod plan; // Actions, and lowering the graph to them.
 
+mod audit; // What the lanes would never test.
+
 mod event; // What happens in a run, as values.
 
 mod judge; // From a raw ending to a status, and from statuses to a verdict.
 
 mod exec; // Attempt one action in a worker process.
 
+mod cache; // Passes and outputs, by a digest of their inputs.
+
 mod emit; // Render ninja, CTest, BUILD and plan files.
 
 mod run; // The scheduler and its loop.
 
-mod report; // Terminal and JSON output.
+mod report; // Terminal, JSON, JUnit, HTML and Markdown.
 
 pub mod cli; // One file per command.

@@ -9,7 +9,7 @@ use super::loading::Loading;
 use super::{Blame, Result, print};
 use crate::event::Code;
 use crate::file;
-use crate::report::{Acceptance, Results};
+use crate::report::Acceptance;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -24,8 +24,8 @@ pub fn accept(args: Args) -> Result {
     let path = workspace.layout.root.join(name);
     let before = if path.exists() { file::read_text(&path)? } else { String::new() };
     let mut acceptance = Acceptance::new(&before).with_context(|| name.to_owned())?;
-    for results in &args.results {
-        acceptance.take(&Results::read(results).blame(Code::Usage)?)?;
+    for results in super::report::read_all(&args.results)? {
+        acceptance.take(&results)?;
     }
     if acceptance.added + acceptance.removed > 0 {
         // Through a link, if it is one.

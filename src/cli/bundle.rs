@@ -29,6 +29,8 @@ pub fn bundle(args: Args) -> Result {
     let (root, settings) = (&workspace.layout.root, &workspace.settings);
     let mut plan = args.select.lower(&workspace, &args.select.apply(&workspace, false)?)?;
     plan.setting.promises = args.select.promises(&args.require, &settings.lanes, &settings.drivers)?;
+    plan.setting.revision = crate::git::revision(root);
+    plan.setting.flags.clear();
     let (tests, folder) = (plan.tests().count(), resolve(&args.out)?);
     if tests == 0 {
         return fail(Code::NothingRan, "no test was selected, so nothing was written");

@@ -22,6 +22,7 @@ use crate::{emit, file, judge};
 #[derive(clap::Args)]
 pub struct Args {
     /// A program, a Python file, or a test or suite that runs one
+    #[arg(add = super::complete::labels())]
     label: String,
     /// How to ask it [default: by what the program is]
     #[arg(long, value_enum)]

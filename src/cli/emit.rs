@@ -146,7 +146,7 @@ fn select(args: &Args, workspace: &Workspace) -> Result<Selection> {
         true => workspace.select(&[Pattern::everything()], true, &Filter::default())?,
         false => args.select.apply(workspace, for_bazel)?,
     };
-    let Selection { graph, rules } = &mut selection;
+    let Selection { graph, rules, .. } = &mut selection;
     if args.only_runnable {
         let needs = rules.iter().filter_map(|id| graph[*id].needs.as_deref());
         let prober = args.devices.prober(&workspace.layout.root, &workspace.settings.drivers)?;

@@ -9,12 +9,12 @@ use super::flags::{Devices, enabled_backends};
 use super::{Blame, Result, print};
 use crate::event::{Code, Fault, Outcome, Record};
 use crate::exec::Setup;
-use crate::judge;
-use crate::plan::{BazelTest, Plan, Setting};
-use crate::report::{Results, Terminal, TestOutput};
+use crate::plan::{BazelTest, Plan, Setting, StepsHeader};
+use crate::report::{Circumstances, Results, Terminal, TestOutput};
 use crate::run::{self, History, Options, Run, StepRun};
-use crate::spec::Status;
+use crate::spec::{Portion, Status};
 use crate::suggest;
+use crate::{file, git, judge};
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("what").required(true).multiple(true).args(["bazel", "begin", "verdict", "at"]))]
@@ -76,9 +76,18 @@ fn under_ninja_or_ctest(args: &Args, path: &Path) -> Result {
                 prober.survey(prober.asked_so_far().into_iter().chain(promises.drivers()).collect());
             let [verdict, of_all] = [record, &all].map(|record| judge::verdict(record, promises, &machine));
             terminal.close(record, &verdict);
-            Results::new(all, &of_all, &machine.devices)
-                .write(&run.folder.join("results.json"))
-                .blame(Code::Machine)?;
+            let StepsHeader { setting, root, .. } = &run.steps.header;
+            let portion = Portion { shard: setting.shard.clone(), left_out: Vec::new() };
+            let about = Circumstances {
+                setting,
+                promises,
+                portion,
+                revision: git::revision(root),
+                flags: setting.flags.clone(),
+            };
+            let json = Results::new(all, &of_all, &machine.devices, about).json()?;
+            file::replace(&run.folder.join("results.json"), json.as_bytes()).blame(Code::Machine)?;
+            run.store().iter().for_each(|store| store.trim());
             Ok(verdict.code)
         }
     }

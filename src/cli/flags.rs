@@ -1,15 +1,16 @@
 //! The flags that several commands share, and what they come to.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Context;
 
 use super::loading::Loading;
-use super::{Blame, Result, fail};
+use super::narrow::Narrow;
+use super::{Blame, Result, complete, fail};
 use crate::event::Code;
-use crate::label::Pattern;
+use crate::label::{Label, Pattern, Scope};
 use crate::load::{Options, Selection, Workspace};
 use crate::plan::{self, Plan};
 use crate::probe::{self, Prober};
@@ -22,7 +23,7 @@ const PROBE_TIMEOUT: Duration = Duration::from_secs(15);
 #[command(next_help_heading = "Selection")]
 pub struct Select {
     /// Such as //pkg:test, //pkg:all or //pkg/... [default: //...]. After `--`, -PATTERN subtracts
-    #[arg(value_name = "PATTERN")]
+    #[arg(value_name = "PATTERN", add = complete::labels())]
     patterns: Vec<String>,
     /// Keep tests with any of these tags, and none of the -tags
     #[arg(
@@ -41,13 +42,18 @@ pub struct Select {
     )]
     sizes: Option<String>,
     /// Leave out the tests of other backends [env: RULEGEN_BACKENDS]. With the flag, a run fails unless each gets a verdict
-    #[arg(long = "backend", value_name = "NAME", value_delimiter = ',')]
+    #[arg(long = "backend", value_name = "NAME", value_delimiter = ',', add = complete::backends())]
     backends: Vec<String>,
     #[arg(skip)]
     enabled: Vec<String>,
     /// Use the tag filters and the promises of a lane of WORKSPACE
-    #[arg(long, value_name = "NAME")]
-    lane: Option<String>,
+    #[arg(long, value_name = "NAME", add = complete::lanes())]
+    pub lane: Option<String>,
+    /// Keep the tests in whose label this is found
+    #[arg(long = "filter", value_name = "REGEX", allow_hyphen_values = true)]
+    name: Option<regex::Regex>,
+    #[command(flatten)]
+    pub narrow: Narrow,
     #[command(flatten)]
     pub loading: Loading,
 }
@@ -76,6 +82,21 @@ fn parse_limit(text: &str) -> std::result::Result<i64, std::num::ParseIntError> 
     if text.is_empty() { Ok(-1) } else { text.parse() }
 }
 
+/// With none but negative ones, they subtract from everything.
+pub fn patterns(
+    texts: &[String],
+    cwd: &str,
+    own: &[String],
+    is_package: impl Fn(&str) -> bool,
+) -> Result<Vec<Pattern>> {
+    let parse = |text: &String| Pattern::parse(text, cwd, own, &is_package).blame(Code::Usage);
+    let mut patterns = texts.iter().map(parse).collect::<Result<Vec<_>>>()?;
+    if patterns.iter().all(|pattern| pattern.negative) {
+        patterns.insert(0, Pattern::everything());
+    }
+    Ok(patterns)
+}
+
 /// The backends that RULEGEN_BACKENDS enables, if it names any.
 pub fn enabled_backends() -> Vec<String> {
     let list = std::env::var("RULEGEN_BACKENDS").unwrap_or_default();
@@ -102,7 +123,14 @@ impl Select {
 
     pub fn lower(&self, workspace: &Workspace, selection: &Selection) -> Result<Plan> {
         let mut plan = plan::lower(workspace, selection)?;
-        self.loading.relocate(&mut plan.setting.origins, &workspace.layout.root)?;
+        let (setting, root) = (&mut plan.setting, &workspace.layout.root);
+        self.loading.relocate(&mut setting.origins, root)?;
+        (setting.lane, setting.shard, setting.flags) =
+            (self.lane.clone(), selection.portion.shard.clone(), self.loading.flags(root)?);
+        // Some suites have a backend only if it is picked.
+        if !workspace.settings.default_backends.is_empty() && !self.backends().is_empty() {
+            setting.flags.insert(0, format!("RULEGEN_BACKENDS={}", self.backends().join(",")));
+        }
         Ok(plan)
     }
 
@@ -112,12 +140,7 @@ impl Select {
         own: &[String],
         is_package: impl Fn(&str) -> bool,
     ) -> Result<Vec<Pattern>> {
-        let parse = |text: &str| Pattern::parse(text, cwd, own, &is_package).blame(Code::Usage);
-        let mut patterns = self.patterns.iter().map(|text| parse(text)).collect::<Result<Vec<_>>>()?;
-        if patterns.iter().all(|pattern| pattern.negative) {
-            patterns.insert(0, Pattern::everything());
-        }
-        Ok(patterns)
+        patterns(&self.patterns, cwd, own, is_package)
     }
 
     pub fn patterns_in(&self, workspace: &Workspace) -> Result<Vec<Pattern>> {
@@ -138,13 +161,12 @@ impl Select {
         for size in sizes.wanted.iter().chain(&sizes.unwanted) {
             Size::parse(size).context("--test_size_filters").blame(Code::Usage)?;
         }
-        let of_lane = self
-            .lane(lanes)?
-            .map(|lane| Signed::new(lane.tag_filters.iter().flat_map(|list| list.split(','))));
+        let of_lane = self.lane(lanes)?.map(Lane::filter);
         Ok(Filter {
             tags: [signed(&self.tags)].into_iter().chain(of_lane).collect(),
             sizes,
             backends: self.backends().to_vec(),
+            name: self.name.clone(),
         })
     }
 
@@ -172,8 +194,22 @@ impl Select {
 
     pub fn query(&self, workspace: &Workspace, include_manual: bool) -> Result<Selection> {
         let settings = &workspace.settings;
-        let selection =
-            workspace.query(&self.patterns_in(workspace)?, include_manual, &self.filter(&settings.lanes)?)?;
+        let mut patterns = self.patterns_in(workspace)?;
+        let is_last_failed = self.narrow.last_failed && self.patterns.is_empty();
+        if is_last_failed {
+            // Only their packages are loaded. A `manual` test among them was once asked for by name.
+            let failures = self.narrow.failures(&workspace.layout.root);
+            let packages: BTreeSet<&str> = failures.labels().map(Label::package).collect();
+            let packages = packages.into_iter().filter(|package| workspace.layout.is_package(package));
+            patterns = packages
+                .map(|package| {
+                    Ok(Pattern { negative: false, scope: Scope::Package(Label::new(package, "*")?) })
+                })
+                .collect::<Result<_>>()?;
+        }
+        let mut selection =
+            workspace.query(&patterns, include_manual || is_last_failed, &self.filter(&settings.lanes)?)?;
+        self.narrow.apply(workspace, &mut selection)?;
         let of_tests = selection.rules.iter().filter_map(|id| selection.graph[*id].backend());
         self.check_backends(of_tests, |name| settings.backend(name).map(drop))?;
         report::warn_of_unloaded(selection.unloaded().map(|(_, call)| call));
@@ -192,6 +228,7 @@ impl Select {
         let mut promises = Promises {
             required: require.required.clone(),
             backends: self.backends.clone(),
+            extent: self.narrow.extent(),
             ..Promises::default()
         };
         self.lane(lanes)?.iter().for_each(|lane| promises.extend(&lane.promises));
@@ -199,7 +236,7 @@ impl Select {
     }
 
     pub fn has_filters(&self) -> bool {
-        self.tags.is_some() || self.sizes.is_some() || self.lane.is_some() || !self.backends.is_empty()
+        !self.flags().is_empty()
     }
 
     /// The flags again, without the patterns.
@@ -208,7 +245,12 @@ impl Select {
             [("test_tag_filters", &self.tags), ("test_size_filters", &self.sizes), ("lane", &self.lane)];
         let given =
             flags.into_iter().filter_map(|(flag, value)| Some(format!("--{flag}={}", value.as_ref()?)));
-        given.chain(self.backends.iter().map(|name| format!("--backend={name}"))).collect()
+        let backends = self.backends.iter().map(|name| format!("--backend={name}"));
+        given
+            .chain(backends)
+            .chain(self.name.iter().map(|name| format!("--filter={name}")))
+            .chain(self.narrow.flags())
+            .collect()
     }
 }
 

@@ -1,16 +1,22 @@
 //! The command line: one file for each command.
 
 mod accept;
+mod audit;
 mod bundle;
 mod chore;
+mod clean;
+mod complete;
 mod discover;
 mod emit;
 mod exec;
+mod explain;
 mod flags;
 mod init;
 mod list;
 mod loading;
+mod narrow;
 mod probe;
+mod report;
 mod run;
 
 use std::io::{self, Write};
@@ -44,6 +50,12 @@ enum Command {
     Probe(probe::Args),
     /// Write the tests for ninja, CTest or Bazel, or as a plan
     Emit(emit::Args),
+    /// Say where a test is declared, what it needs, and how to run it
+    Explain(explain::Args),
+    /// Merge results, find what ran nowhere, and write reports
+    Report(report::Args),
+    /// Find the tests that no lane can run, and the entries that match nothing
+    Audit(audit::Args),
     /// Write a program's cases to a list that a suite can use as an axis
     Discover(discover::Args),
     /// Update the expectations file from the results of a run
@@ -52,6 +64,15 @@ enum Command {
     Bundle(bundle::Args),
     /// Make a small workspace that runs
     Init(init::Args),
+    /// Remove rulegen-out, with its logs, emitted files and cache
+    Clean(clean::Args),
+    /// Print a script that completes commands, flags and labels
+    Completions { shell: complete::Shell },
+    #[command(hide = true)]
+    Complete {
+        #[arg(last = true, required = true)]
+        words: Vec<std::ffi::OsString>,
+    },
     /// Run one action; emitted files call this
     Exec(exec::Args),
     #[command(name = crate::exec::WORKER_COMMAND, hide = true)]
@@ -124,6 +145,12 @@ fn dispatch(cli: Cli) -> Result {
         Command::List(args) => list::list(args),
         Command::Probe(args) => probe::probe(args),
         Command::Emit(args) => emit::emit(args),
+        Command::Explain(args) => explain::explain(args),
+        Command::Report(args) => report::report(args),
+        Command::Audit(args) => audit::audit(args),
+        Command::Clean(args) => clean::clean(args),
+        Command::Completions { shell } => complete::script(shell),
+        Command::Complete { words } => complete::complete(words),
         Command::Discover(args) => discover::discover(args),
         Command::Accept(args) => accept::accept(args),
         Command::Bundle(args) => bundle::bundle(args),

@@ -1,6 +1,7 @@
 //! `rulegen run`
 
 use std::collections::BTreeSet;
+use std::io::Write;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
@@ -8,15 +9,19 @@ use anyhow::{Context, anyhow, ensure};
 use regex::Regex;
 
 use super::flags::{Devices, Require, Select};
-use super::{Blame, Result, fail};
+use super::report::Files;
+use super::{Blame, Result, fail, print};
+use crate::cache::Store;
+use crate::device::{ByteSize, Decision, Machine};
 use crate::emit::PLAN_FILE;
 use crate::event::Code;
 use crate::exec::Setup;
-use crate::plan::{ActionId, Plan};
+use crate::plan::{ActionId, Plan, Ruling};
 use crate::process::Signals;
-use crate::report::{Results, Terminal, TestOutput};
-use crate::run::{self, History, Options, PerTest, Run, RunFolder};
-use crate::{judge, suggest};
+use crate::report::{self, Circumstances, Merge, Results, Terminal, TestOutput};
+use crate::run::{self, Failures, History, Options, PerTest, Run, RunFolder};
+use crate::spec::{Filter, Portion, Promises};
+use crate::{git, judge, suggest};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -32,9 +37,9 @@ pub struct Args {
     /// Make every fixture afresh for each test
     #[arg(long)]
     no_fixture_cache: bool,
-    /// Write the results as JSON
-    #[arg(long, value_name = "FILE", value_parser = parse_results)]
-    results: Option<PathBuf>,
+    /// Say what would run on which devices, and run nothing
+    #[arg(long, alias = "dry_run")]
+    dry_run: bool,
     /// The folder in which to keep rulegen-out [default: the workspace root]
     #[arg(long, value_name = "DIR")]
     output_dir: Option<PathBuf>,
@@ -52,6 +57,24 @@ pub struct Args {
     tests_per_device: Option<NonZeroUsize>,
     #[command(flatten)]
     test: TestFlags,
+    #[command(flatten)]
+    cache: CacheFlags,
+    #[command(flatten)]
+    files: Files,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Cache")]
+struct CacheFlags {
+    /// Reuse passes and outputs whose declared inputs, tools and devices are unchanged
+    #[arg(long)]
+    cache: bool,
+    /// [default: rulegen-out/cache]
+    #[arg(long, value_name = "DIR", requires = "cache")]
+    cache_dir: Option<PathBuf>,
+    /// The entries that were used longest ago are removed to keep to this [default: 10GiB]
+    #[arg(long, value_name = "SIZE", requires = "cache")]
+    cache_size: Option<ByteSize>,
 }
 
 #[derive(clap::Args)]
@@ -86,20 +109,6 @@ struct TestFlags {
 #[derive(Clone)]
 struct Timeouts(Vec<u32>);
 
-/// With the file left out, the next word would be taken for it.
-fn parse_results(text: &str) -> anyhow::Result<PathBuf> {
-    let name = text.rsplit('/').next().unwrap_or_default();
-    let is_definition = ["BUILD", "WORKSPACE", "MODULE"]
-        .contains(&name.split('.').next().unwrap_or_default())
-        && !name.ends_with(".json");
-    ensure!(
-        !text.starts_with("//") && !text.starts_with(':') && name != "...",
-        "that is a pattern, where a file is wanted"
-    );
-    ensure!(!is_definition && !name.ends_with(".bzl"), "the results would replace a definition");
-    Ok(text.into())
-}
-
 fn parse_timeouts(text: &str) -> anyhow::Result<Timeouts> {
     // To Bazel, -1 means "as it is".
     let seconds = |part: &str| if part == "-1" { Ok(0) } else { part.parse() };
@@ -120,9 +129,19 @@ fn parse_per_test(text: &str) -> anyhow::Result<PerTest> {
     Ok(PerTest { labels: labels.map(Regex::new).transpose()?, count })
 }
 
+/// The tests to run, and the plan that has them.
+struct Chosen {
+    plan: Plan,
+    root: PathBuf,
+    tests: Vec<ActionId>,
+    portion: Portion,
+}
+
 pub fn run(mut args: Args) -> Result {
+    args.files.check()?;
     args.select.read_environment();
-    let (plan, root, tests) = match &args.plan {
+    args.select.narrow.beside = args.output_dir.as_deref().map(super::emit::resolve).transpose()?;
+    let Chosen { plan, root, tests, portion } = match &args.plan {
         Some(path) => from_file(path, &args.select)?,
         None => from_definitions(&args.select)?,
     };
@@ -130,15 +149,21 @@ pub fn run(mut args: Args) -> Result {
     let mut promises = args.select.promises(&args.require, &setting.lanes, &setting.drivers)?;
     promises.extend(&setting.promises);
     let prober = args.devices.prober(&root, &setting.drivers)?;
-    let beside = args.output_dir.as_deref().map(super::emit::resolve).transpose()?;
-    let output = run::make_output_folder(beside.as_ref().unwrap_or(&root)).blame(Code::Machine)?;
-    let folder = RunFolder::new(&output).blame(Code::Machine)?;
-    let options = options(&args, &plan, root, &folder.path)?;
-
-    let mut terminal = Terminal::new(args.test.output);
     let selected = tests.iter().filter_map(|id| plan.actions[*id].test());
     let mut drivers: BTreeSet<_> = selected.flat_map(|test| plan.drivers_to_probe(test)).collect();
     drivers.extend(promises.drivers());
+    if args.dry_run {
+        return dry_run(&plan, &tests, &prober.survey(drivers), &promises, args.run_excluded);
+    }
+    let output =
+        run::make_output_folder(args.select.narrow.beside.as_ref().unwrap_or(&root)).blame(Code::Machine)?;
+    let folder = RunFolder::new(&output).blame(Code::Machine)?;
+    let options = options(&args, &plan, &root, &output, &folder.path)?;
+    // Before the tests, since the checkout may move on while they run.
+    let revision =
+        (!args.files.is_empty()).then(|| setting.revision.clone().or_else(|| git::revision(&root))).flatten();
+
+    let mut terminal = Terminal::new(args.test.output);
     Signals::interrupts().blame(Code::Machine)?;
     let machine = prober.survey(drivers);
     let history = History::read(&output);
@@ -147,20 +172,85 @@ pub fn run(mut args: Args) -> Result {
     let verdict = judge::verdict(&record, &promises, &machine);
     terminal.close(&record, &verdict);
     history.update(&record);
-    if let Some(path) = &args.results {
-        Results::new(record, &verdict, &machine.devices).write(path).blame(Code::Machine)?;
+    options.cache.iter().for_each(Store::trim);
+    let remembered = Failures::update(&output, &record);
+    if !args.files.is_empty() {
+        let about = Circumstances {
+            setting,
+            promises: &promises,
+            portion,
+            revision,
+            flags: flags_again(&args, &plan),
+        };
+        let results = Results::new(record, &verdict, &machine.devices, about);
+        args.files.write(&Merge::of_one(&results, verdict.code), &|| results.json())?;
     }
+    remembered.blame(Code::Machine)?;
     Ok(verdict.code)
 }
 
-fn from_definitions(select: &Select) -> Result<(Plan, PathBuf, Vec<ActionId>)> {
-    let workspace = select.workspace()?;
-    let plan = select.lower(&workspace, &select.apply(&workspace, false)?)?;
-    let tests = plan.tests().map(|(id, _)| id).collect();
-    Ok((plan, workspace.layout.root.clone(), tests))
+/// Its exit code is that of a run in which every test that can run passes.
+fn dry_run(
+    plan: &Plan,
+    tests: &[ActionId],
+    machine: &Machine,
+    promises: &Promises,
+    run_excluded: bool,
+) -> Result {
+    let ruling = |id: &ActionId| {
+        Some((&plan.actions[*id].label, plan.ruling(plan.actions[*id].test()?, machine, run_excluded)))
+    };
+    let rulings: Vec<_> = tests.iter().filter_map(ruling).collect();
+    let count = |is_so: fn(&Ruling) -> bool| rulings.iter().filter(|(_, ruling)| is_so(ruling)).count();
+    let (runnable, missing) = (
+        count(|ruling| matches!(ruling, Ruling::Decided(Decision::Run(_)))),
+        judge::missing_devices(promises, machine),
+    );
+    print(|out| {
+        rulings.iter().try_for_each(|(label, ruling)| {
+            out.write_all(report::dry_run_line(label, ruling, machine).as_bytes())
+        })?;
+        missing.iter().try_for_each(|problem| writeln!(out, "{problem}"))?;
+        writeln!(out, "{runnable} of {} would run.", rulings.len())
+    })?;
+    Ok(match runnable {
+        _ if !missing.is_empty()
+            || count(|ruling| matches!(ruling, Ruling::Decided(Decision::Broken(_)))) > 0 =>
+        {
+            Code::Machine
+        }
+        _ if count(|ruling| matches!(ruling, Ruling::Undeclared(_))) > 0 => Code::TestsFailed,
+        0 => Code::NothingRan,
+        _ => Code::Success,
+    })
 }
 
-fn from_file(path: &Path, select: &Select) -> Result<(Plan, PathBuf, Vec<ActionId>)> {
+/// The flags that change what a test does. A variable's value may be a secret, so only its name is given.
+fn flags_again(args: &Args, plan: &Plan) -> Vec<String> {
+    let test = &args.test;
+    let timeouts = test
+        .timeouts
+        .iter()
+        .map(|Timeouts(seconds)| seconds.iter().map(u32::to_string).collect::<Vec<_>>().join(","));
+    let flags = (test.args.iter().map(|arg| ("test_arg", arg.clone())))
+        .chain(
+            test.env.iter().map(|entry| ("test_env", entry.split('=').next().unwrap_or_default().to_owned())),
+        )
+        .chain(test.filter.clone().map(|filter| ("test_filter", filter)))
+        .chain(test.run_under.clone().map(|command| ("run_under", command)))
+        .chain(timeouts.map(|seconds| ("test_timeout", seconds)));
+    plan.setting.flags.iter().cloned().chain(flags.map(|(flag, value)| format!("--{flag}={value}"))).collect()
+}
+
+fn from_definitions(select: &Select) -> Result<Chosen> {
+    let workspace = select.workspace()?;
+    let selection = select.apply(&workspace, false)?;
+    let plan = select.lower(&workspace, &selection)?;
+    let tests = plan.tests().map(|(id, _)| id).collect();
+    Ok(Chosen { plan, root: workspace.layout.root.clone(), tests, portion: selection.portion })
+}
+
+fn from_file(path: &Path, select: &Select) -> Result<Chosen> {
     if select.loading.has_defines() {
         return fail(
             Code::Usage,
@@ -169,19 +259,26 @@ fn from_file(path: &Path, select: &Select) -> Result<(Plan, PathBuf, Vec<ActionI
     }
     let (mut plan, root) = Plan::read(&if path.is_dir() { path.join(PLAN_FILE) } else { path.to_owned() })?;
     select.loading.relocate(&mut plan.setting.origins, &root)?;
+    plan.setting.lane = select.lane.clone().or(plan.setting.lane.take());
     let here = std::env::current_dir().blame(Code::Machine)?;
     let cwd = here.strip_prefix(&root).ok().and_then(Path::to_str).unwrap_or_default();
-    let patterns = select.patterns(cwd, std::slice::from_ref(&plan.setting.workspace), |folder| {
-        plan.actions.iter().any(|action| action.label.package() == folder)
-    })?;
+    let is_package = |folder: &str| plan.actions.iter().any(|action| action.label.package() == folder);
+    let patterns = select.patterns(cwd, std::slice::from_ref(&plan.setting.workspace), is_package)?;
     let backends = plan.backends();
     select
         .check_backends(backends.iter().copied(), |name| Err(suggest::unknown("backend", name, &backends)))?;
-    let tests = plan.select(&patterns, &select.filter(&plan.setting.lanes)?)?;
-    Ok((plan, root, tests))
+    let mut tests = plan.select(&patterns, &select.filter(&plan.setting.lanes)?)?;
+    let dropped =
+        plan.select(&patterns, &Filter::default())?.into_iter().filter(|id| tests.binary_search(id).is_err());
+    let dropped = dropped
+        .map(|id| &plan.actions[id])
+        .filter(|action| action.test().is_some_and(|test| !test.is_always_excluded()));
+    let mut portion = Portion { shard: None, left_out: dropped.map(|action| action.label.clone()).collect() };
+    select.narrow.apply_to_plan(&plan, &root, &mut tests, &mut portion)?;
+    Ok(Chosen { plan, root, tests, portion })
 }
 
-fn options(args: &Args, plan: &Plan, root: PathBuf, folder: &Path) -> Result<Options> {
+fn options(args: &Args, plan: &Plan, root: &Path, output: &Path, folder: &Path) -> Result<Options> {
     let test = &args.test;
     let stream = test.output == TestOutput::Streamed;
     // A name alone asks Bazel to pass the caller's value on, which rulegen does anyway.
@@ -196,7 +293,7 @@ fn options(args: &Args, plan: &Plan, root: PathBuf, folder: &Path) -> Result<Opt
         test_filter: test.filter.clone(),
         run_under: test.run_under.clone(),
         stream,
-        ..Setup::new(&root, folder, &plan.setting)
+        ..Setup::new(root, folder, &plan.setting)
     };
     Ok(Options {
         setup,
@@ -209,6 +306,11 @@ fn options(args: &Args, plan: &Plan, root: PathBuf, folder: &Path) -> Result<Opt
         runs: test.runs.clone(),
         attempts: test.attempts.clone(),
         logs: folder.join("logs"),
+        cache: args.cache.cache.then(|| Store {
+            folder: args.cache.cache_dir.clone().unwrap_or_else(|| output.join("cache")),
+            limit: args.cache.cache_size.map_or(Store::DEFAULT_LIMIT, |size| size.0),
+        }),
+        inherited: test.env.iter().filter(|entry| !entry.contains('=')).map(std::env::var_os).collect(),
         retired: None,
         reference: None,
     })

@@ -72,6 +72,12 @@ impl Machine {
         machine
     }
 
+    /// A machine that is only assumed, so that no mask of this one applies.
+    pub fn of(devices: impl Iterator<Item = Device>) -> Machine {
+        let found = [(Driver::VULKAN, Finding::Devices(devices.collect()))].into();
+        Machine::new(found, &Masks::read(&[], |_| None), &[], None)
+    }
+
     fn add(&mut self, mut view: Device) {
         view.complete();
         if let Some(same) = self.devices.iter_mut().find(|d| d.identity() == view.identity()) {

@@ -289,8 +289,6 @@ fn make_parent(path: &Path) -> io::Result<()> {
 }
 
 fn keep(made: &Path, place: PathBuf) -> Result<PathBuf> {
-    let moved =
-        make_parent(&place).and_then(|()| file::remove(&place)).and_then(|()| fs::rename(made, &place));
-    moved.with_context(|| format!("cannot keep {}", place.display()))?;
+    file::move_to(made, &place).with_context(|| format!("cannot keep {}", place.display()))?;
     Ok(place)
 }

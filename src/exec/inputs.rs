@@ -10,6 +10,7 @@ use super::command::Commands;
 use super::tree::{Content, Files, files_at};
 use crate::label;
 use crate::plan::Input;
+use crate::spec::RunfilesLibrary;
 
 #[derive(Clone)]
 pub struct Located {
@@ -18,7 +19,7 @@ pub struct Located {
     pub libraries: Rc<[String]>,
 }
 
-/// Each file of an input, by its path in the workspace. A launcher has none.
+/// Each file of an input, by its path in the workspace. What rulegen writes itself has none.
 pub fn origins_of(
     input: &Input,
     Setup { root, generated, origins, .. }: &Setup,
@@ -33,7 +34,7 @@ pub fn origins_of(
                 .map(|(path, origin)| files_at(&path, origin));
             Ok(files.collect::<Result<Vec<_>>>()?.concat())
         }
-        Input::Launcher { .. } => Ok(Vec::new()),
+        Input::Launcher { .. } | Input::Library(_) => Ok(Vec::new()),
     }
 }
 
@@ -72,6 +73,20 @@ pub fn locate(inputs: &[Input], commands: &Commands) -> Result<Located> {
     let mapping =
         setup.origins.module.iter().map(|name| Content::Script(format!(",{name},{}\n", setup.workspace)));
     files.extend(mapping.map(|text| ("_repo_mapping".to_owned(), Rc::new(text))));
+    for library in inputs
+        .iter()
+        .filter_map(|input| if let Input::Library(library) = input { Some(library) } else { None })
+    {
+        let texts: &[_] = match library {
+            RunfilesLibrary::Bash => &[("runfiles.bash", include_str!("runfiles.bash"))],
+            _ => {
+                &[("runfiles.py", include_str!("runfiles.py")), ("__init__.py", "from .runfiles import *\n")]
+            }
+        };
+        files.extend(texts.iter().map(|(name, text)| {
+            (label::join(library.folder(), name), Rc::new(Content::Script((*text).to_owned())))
+        }));
+    }
     libraries.dedup();
     Ok(Located { files: files.into(), libraries: libraries.into() })
 }

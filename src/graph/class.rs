@@ -41,9 +41,10 @@ impl RuleClass {
     /// Whether it has the shape of skylib's `native_test` and `native_binary`, which just run `src`.
     pub fn runs_its_src(&self) -> bool {
         let is_named_so = matches!(self.name(), "native_test" | "native_binary");
+        let has_the_rest = ["data", "out"].iter().all(|name| self.declared(name).is_some());
         let has_no_more = self.attrs.iter().all(|attr| matches!(&*attr.name, "src" | "data" | "out" | "env"));
         let src = self.declared("src").filter(|src| src.takes == Type::Label && self.kind.is_program());
-        src.is_some_and(|src| is_named_so || (src.executable && has_no_more && !self.is_open))
+        src.is_some_and(|src| is_named_so || (src.executable && has_the_rest && has_no_more && !self.is_open))
     }
 }
 

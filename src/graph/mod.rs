@@ -4,6 +4,7 @@
 //! only when something selected reaches it. So a fault in an unused target stops nothing.
 
 mod class;
+mod entry;
 mod schema;
 mod select;
 mod target;
@@ -18,6 +19,7 @@ use rustc_hash::FxHashMap;
 use crate::label::Label;
 
 pub use class::{Declared, RuleClass};
+pub use entry::Entry;
 pub use schema::{Attr, Kind, Type};
 pub use target::{Target, UnloadedCall};
 pub use value::{Select, Texts, Value};
@@ -32,6 +34,9 @@ pub struct Package {
     /// Each label's place in `targets`.
     pub index: FxHashMap<Label, u32>,
     pub default_visibility: Option<Texts>,
+    /// The patterns that its globs include.
+    pub globs: Vec<String>,
+    pub entries: Vec<Entry>,
 }
 
 #[derive(Default)]
@@ -40,12 +45,14 @@ pub struct Graph {
     packages: FxHashMap<String, Members>,
     /// The targets that no loaded package declares.
     strays: FxHashMap<Label, TargetId>,
+    /// The packages that were looked into to resolve a `select`.
+    pub condition_packages: rustc_hash::FxHashSet<String>,
 }
 
 struct Members {
     first: usize,
-    index: FxHashMap<Label, u32>,
-    default_visibility: Option<Texts>,
+    /// Its targets have moved into the graph.
+    package: Package,
 }
 
 /// A fault in one target's definition. `load` can say where that is.
@@ -56,10 +63,9 @@ pub struct TargetError {
 }
 
 impl Graph {
-    pub fn add(&mut self, package: Package) {
-        let Package { name, targets, index, default_visibility } = package;
-        let first = self.targets.node_count();
-        self.packages.insert(name, Members { first, index, default_visibility });
+    pub fn add(&mut self, mut package: Package) {
+        let (first, targets) = (self.targets.node_count(), std::mem::take(&mut package.targets));
+        self.packages.insert(package.name.clone(), Members { first, package });
         for target in targets {
             self.targets.add_node(target);
         }
@@ -88,12 +94,28 @@ impl Graph {
     }
 
     pub fn default_visibility(&self, package: &str) -> Option<&Texts> {
-        self.packages.get(package)?.default_visibility.as_ref()
+        self.packages.get(package)?.package.default_visibility.as_ref()
+    }
+
+    pub fn packages(&self) -> impl Iterator<Item = &str> {
+        self.packages.keys().map(String::as_str)
+    }
+
+    pub fn globs(&self, package: &str) -> &[String] {
+        self.packages.get(package).map_or(&[], |members| &members.package.globs)
+    }
+
+    /// By package, and then as they were declared.
+    pub fn entries(&self) -> impl Iterator<Item = &Entry> {
+        let mut packages: Vec<&Package> = self.packages.values().map(|members| &members.package).collect();
+        packages.sort_by_key(|package| &package.name);
+        packages.into_iter().flat_map(|package| &package.entries)
     }
 
     pub fn find(&self, label: &Label) -> Option<TargetId> {
-        let member =
-            |members: &Members| Some(NodeIndex::new(members.first + *members.index.get(label)? as usize));
+        let member = |members: &Members| {
+            Some(NodeIndex::new(members.first + *members.package.index.get(label)? as usize))
+        };
         self.packages.get(label.package()).and_then(member).or_else(|| self.strays.get(label).copied())
     }
 
@@ -113,7 +135,7 @@ impl Graph {
 
     /// A package's targets, in the order of their declaration.
     pub fn members(&self, package: &str) -> impl Iterator<Item = TargetId> + use<> {
-        let range = self.packages.get(package).map_or(0..0, |m| m.first..m.first + m.index.len());
+        let range = self.packages.get(package).map_or(0..0, |m| m.first..m.first + m.package.index.len());
         range.map(NodeIndex::new)
     }
 

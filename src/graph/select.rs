@@ -36,7 +36,7 @@ impl Graph {
             // A helper is there only as the reference of other tests.
             !target.kind.is_test()
                 || (!target.is(Attr::Helper)
-                    && filter.admits(target.tags(), target.size(), || target.backend()))
+                    && filter.admits(&target.label, target.tags(), target.size(), || target.backend()))
         };
         let mut ids: Vec<TargetId> =
             self.ids().filter(|id| chosen[id.index()] && admitted(&self[*id])).collect();

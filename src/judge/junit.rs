@@ -6,100 +6,133 @@ use anyhow::{Result, ensure};
 use quick_xml::events::{BytesStart, Event};
 use quick_xml::{Reader, XmlVersion};
 
+use crate::event::Case;
 use crate::spec::Status;
 
-#[derive(Default)]
-struct Cases {
-    all: usize,
-    skipped: usize,
-    /// Whether a suite says that it has failures.
-    counts_failures: bool,
-    first_failed: Option<String>,
-    failed_on_setup: bool,
-    first_excuse: Option<String>,
-}
+/// Of what a case says about its failure, this many bytes are kept.
+const LONGEST_DETAILS: usize = 4 << 10;
 
 /// Why a test that exited with 0 has not passed, if the report says that it has not.
 pub fn objection(report: &Path, names_cases: bool) -> Option<(Status, String)> {
-    match count(report) {
-        Err(error) => Some((Status::Error, format!("its XML report is unreadable: {error:#}"))),
-        Ok(Cases { first_failed: Some(case), .. }) => {
-            Some((Status::Failed, format!("exited with 0, but its XML report says that {case} failed")))
+    let (mut all, mut skipped, mut first_failed, mut first_excuse) = (0, 0, None, None);
+    let counts_failures = read(report, |case| {
+        all += 1;
+        if case.status == Status::Skipped {
+            skipped += 1;
+            first_excuse = first_excuse.take().or(Some(case.message).filter(|text| !text.is_empty()));
+        } else if case.status != Status::Passed {
+            first_failed.get_or_insert(case.name);
         }
-        Ok(Cases { counts_failures: true, .. }) => {
-            Some((Status::Failed, "exited with 0, but its XML report counts failures".into()))
+    });
+    Some(match (counts_failures, first_failed) {
+        (Err(error), _) => (Status::Error, format!("its XML report is unreadable: {error:#}")),
+        (_, Some(case)) => {
+            (Status::Failed, format!("exited with 0, but its XML report says that {case} failed"))
         }
-        Ok(Cases { all: 0, .. }) if names_cases => Some((
-            Status::Error,
-            "its --gtest_filter matches no case of the program; discover them again".into(),
-        )),
-        Ok(Cases { all: 0, .. }) => Some((Status::Skipped, "its XML report has no test case".into())),
-        Ok(Cases { all, skipped, first_excuse, .. }) if skipped >= all => {
+        (Ok(true), _) => (Status::Failed, "exited with 0, but its XML report counts failures".into()),
+        _ if all == 0 && names_cases => {
+            (Status::Error, "its --gtest_filter matches no case of the program; discover them again".into())
+        }
+        _ if all == 0 => (Status::Skipped, "its XML report has no test case".into()),
+        _ if skipped == all => {
             let excuse = first_excuse.map(|excuse| format!(": {excuse}")).unwrap_or_default();
-            Some((Status::Skipped, format!("every case skipped itself{excuse}")))
+            (Status::Skipped, format!("every case skipped itself{excuse}"))
         }
-        Ok(_) => None,
-    }
+        _ => return None,
+    })
 }
 
 /// Whether pytest says that it could not set a case up.
 pub fn failed_on_setup(report: &Path) -> bool {
-    count(report).is_ok_and(|cases| cases.failed_on_setup)
+    let mut failed = false;
+    read(report, |case| failed |= !case.status.is_green() && case.message.starts_with("failed on setup"))
+        .is_ok()
+        && failed
 }
 
-fn count(report: &Path) -> Result<Cases> {
+/// The cases of a report, as far as it can be read.
+pub fn cases(report: &Path) -> Vec<Case> {
+    let mut cases = Vec::new();
+    let _ = read(report, |case| cases.push(case));
+    cases
+}
+
+fn case_of(element: &BytesStart) -> Case {
+    // gtest and absl mark a case that is disabled or skipped in attributes.
+    let marks = ["status", "result"].map(|key| attribute(element, key));
+    let is_skipped =
+        marks.iter().flatten().any(|mark| matches!(&**mark, "notrun" | "skipped" | "suppressed"));
+    let seconds = attribute(element, "time").and_then(|time| time.parse().ok());
+    Case {
+        class: attribute(element, "classname").unwrap_or_default(),
+        name: attribute(element, "name").unwrap_or_else(|| "a case".into()),
+        status: if is_skipped { Status::Skipped } else { Status::Passed },
+        duration_s: seconds.filter(|seconds| (0.0..1e9).contains(seconds)).unwrap_or(0.0),
+        message: String::new(),
+        details: String::new(),
+    }
+}
+
+/// Hands each case to `take`. Returns whether the report counts failures, or has one outside of any case.
+fn read(report: &Path, mut take: impl FnMut(Case)) -> Result<bool> {
     let mut reader = Reader::from_file(report)?;
     reader.config_mut().expand_empty_elements = true;
-    let (mut cases, mut buffer, mut depth) = (Cases::default(), Vec::new(), 0);
-    let (mut name, mut skipped) = ("a case".to_owned(), false);
+    let (mut buffer, mut depth, mut counts_failures) = (Vec::new(), 0, false);
+    let (mut open, mut is_in_failure): (Option<Case>, _) = (None, false);
     loop {
-        match reader.read_event_into(&mut buffer)? {
+        let text = match reader.read_event_into(&mut buffer)? {
             Event::Start(element) => {
                 depth += 1;
-                match element.local_name().as_ref() {
-                    "testcase" => {
-                        name = attribute(&element, "name").unwrap_or_else(|| "a case".into());
-                        // gtest and absl mark a case that is disabled or skipped in attributes.
-                        let marks = ["status", "result"].map(|key| attribute(&element, key));
-                        let not_run = |mark: &String| matches!(&**mark, "notrun" | "skipped" | "suppressed");
-                        skipped = marks.iter().flatten().any(not_run);
-                    }
+                let status = match element.local_name().as_ref() {
+                    "testcase" => open.replace(case_of(&element)).map(&mut take).and(None),
                     "testsuite" | "testsuites" => {
                         let mut counts =
                             ["failures", "errors"].into_iter().filter_map(|key| attribute(&element, key));
-                        cases.counts_failures |=
+                        counts_failures |=
                             counts.any(|count| count.parse().is_ok_and(|count: u64| count > 0));
+                        None
                     }
-                    "skipped" => {
-                        skipped = true;
-                        let excuse = attribute(&element, "message").filter(|text| !text.is_empty());
-                        cases.first_excuse = cases.first_excuse.or(excuse);
+                    "skipped" => Some(Status::Skipped),
+                    "failure" => Some(Status::Failed),
+                    "error" => Some(Status::Error),
+                    _ => None,
+                };
+                is_in_failure = status.is_some_and(|status| !status.is_green());
+                match (status, &mut open) {
+                    (Some(status), Some(case)) if case.status.is_green() => {
+                        (case.status, case.message) =
+                            (status, attribute(&element, "message").unwrap_or_default());
                     }
-                    "failure" | "error" => {
-                        cases.first_failed.get_or_insert_with(|| name.clone());
-                        cases.failed_on_setup |= attribute(&element, "message")
-                            .is_some_and(|text| text.starts_with("failed on setup"));
-                    }
+                    (_, None) => counts_failures |= is_in_failure,
                     _ => {}
                 }
+                None
             }
             Event::End(element) => {
-                depth -= 1;
-                if element.local_name().as_ref() == "testcase" {
-                    cases.all += 1;
-                    cases.skipped += usize::from(skipped);
-                }
+                (depth, is_in_failure) = (depth - 1, false);
+                open.take_if(|_| element.local_name().as_ref() == "testcase").map(&mut take).and(None)
+            }
+            Event::Text(text) if is_in_failure => Some(text.xml10_content().into_owned()),
+            Event::CData(text) if is_in_failure => Some(text.xml10_content().into_owned()),
+            Event::GeneralRef(name) if is_in_failure => {
+                quick_xml::escape::unescape(&format!("&{};", name.xml10_content()))
+                    .ok()
+                    .map(|text| text.into_owned())
             }
             Event::Eof => break,
-            _ => {}
+            _ => None,
+        };
+        if let Some((text, case)) = text.zip(open.as_mut()) {
+            case.details +=
+                &text[..text.floor_char_boundary(LONGEST_DETAILS.saturating_sub(case.details.len()))];
         }
         buffer.clear();
     }
     ensure!(depth == 0, "it is cut short");
-    Ok(cases)
+    Ok(counts_failures)
 }
 
 fn attribute(element: &BytesStart, key: &str) -> Option<String> {
     let value = element.try_get_attribute(key).ok()??.normalized_value(XmlVersion::Implicit1_0).ok()?;
-    Some(value.split_whitespace().collect::<Vec<_>>().join(" ").chars().take(200).collect())
+    Some(value.split_whitespace().collect::<Vec<_>>().join(" ").chars().take(500).collect())
 }

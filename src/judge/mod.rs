@@ -22,10 +22,11 @@ use crate::spec::Status;
 
 pub use examine::{Dossier, EXAMINE_COMMAND, Reference};
 pub use expected::{expect, failure_of};
+pub use junit::cases;
 use log::last_line;
 pub use log::{last_words, ran_out_of_memory, tail};
 pub use python::only_defines_tests;
-pub use verdict::verdict;
+pub use verdict::{missing_devices, untested, verdict};
 
 /// The exit code with which a test skips itself.
 const SKIP: i32 = 77;

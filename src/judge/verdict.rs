@@ -49,7 +49,7 @@ pub fn verdict(record: &Record, promises: &Promises, machine: &Machine) -> Verdi
     Verdict { code, problems }
 }
 
-fn missing_devices(promises: &Promises, machine: &Machine) -> Vec<String> {
+pub fn missing_devices(promises: &Promises, machine: &Machine) -> Vec<String> {
     let missing = |needs: &Needs| match machine.decide(needs) {
         Decision::Run(_) => None,
         Decision::Skip(reason) | Decision::Broken(reason) => Some(reason),
@@ -63,7 +63,7 @@ fn missing_devices(promises: &Promises, machine: &Machine) -> Vec<String> {
 }
 
 /// A skip, an error, an expected failure or a cached pass tests nothing.
-fn untested(record: &Record, promises: &Promises) -> Vec<String> {
+pub fn untested(record: &Record, promises: &Promises) -> Vec<String> {
     let reached_its_device =
         |test: &&Outcome| test.attempts.iter().any(|attempt| attempt.stage == Stage::Test);
     let judged = || {
@@ -71,12 +71,15 @@ fn untested(record: &Record, promises: &Promises) -> Vec<String> {
             !t.cached && (t.status.is_pass() || t.status.is_failure() || t.status == Status::Xpassed)
         })
     };
+    let is_owed = |concerns: &dyn Fn(&Outcome) -> bool| {
+        promises.extent.is_whole() || record.tests().any(|test| !test.excluded && concerns(test))
+    };
     let mut problems = Vec::new();
     for requirement in &promises.required {
         let on_it = |test: &Outcome| {
             test.drivers.contains(&requirement.driver) && (requirement.software || !test.software)
         };
-        if !judged().any(on_it) {
+        if is_owed(&on_it) && !judged().any(on_it) {
             problems.push(format!("{requirement} is required, but no test got a verdict on it"));
         }
     }
@@ -87,12 +90,12 @@ fn untested(record: &Record, promises: &Promises) -> Vec<String> {
         };
         !test.devices.is_empty() && promises.offered.iter().any(is_offered)
     };
-    if !promises.offered.is_empty() && !judged().any(of_lane) {
+    if !promises.offered.is_empty() && promises.extent.is_whole() && !judged().any(of_lane) {
         problems.push("no test got a verdict on any device of the lane".to_owned());
     }
     for backend in &promises.backends {
         let on_it = |test: &&Outcome| test.backend.as_ref() == Some(backend);
-        if !judged().any(|test| on_it(&test)) {
+        if is_owed(&|test| on_it(&test)) && !judged().any(|test| on_it(&test)) {
             let why = record.tests().find(on_it).map_or("none has that backend", |test| &test.reason);
             problems
                 .push(format!("the backend {backend} was asked for, but no test got a verdict on it: {why}"));
@@ -100,7 +103,7 @@ fn untested(record: &Record, promises: &Promises) -> Vec<String> {
     }
     // Failures make the run red by themselves, and are not the machine's fault.
     let (passed, wanted) = (judged().filter(|test| test.status.is_pass()).count(), promises.min_passed);
-    if judged().count() < wanted {
+    if judged().count() < wanted && promises.extent.is_whole() {
         problems.push(format!("the lane wants {wanted} tests to pass, and {passed} did"));
     }
     problems

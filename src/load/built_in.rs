@@ -37,7 +37,7 @@ const RULE_SETS: [(&str, &[&str]); 6] = [
     ("rules_proto", &["proto_"]),
     ("rules_python", &["py_"]),
     ("rules_shell", &["sh_"]),
-    ("bazel_tools", &["py_runtime_pair", "local_repository", "maybe"]),
+    ("bazel_tools", &["py_runtime_pair", "local_repository", "new_local_repository", "maybe"]),
 ];
 
 pub fn source(label: &Label) -> Result<&'static str> {

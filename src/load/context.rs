@@ -1,6 +1,7 @@
 //! What a built-in function can reach while a file is evaluated.
 
 use std::cell::{Cell, RefCell, RefMut};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::{Context as _, Result};
@@ -20,6 +21,8 @@ pub struct Context {
     pub expectations: Arc<ExpectationsFile>,
     /// Whether a list of cases may be missing or stale.
     pub discovering: bool,
+    /// Whether suites note their entries, with what each matches.
+    pub notes_entries: bool,
     /// The package whose BUILD file is being evaluated, if one is.
     pub package: Option<RefCell<PackageBuilder>>,
     /// What the files at the root have declared so far, while one is being evaluated.
@@ -35,6 +38,8 @@ pub struct Declarations {
     pub nested: Vec<String>,
     /// For each module that MODULE.bazel depends on, the name that labels use.
     pub apparent: Vec<(String, String)>,
+    /// The texts of BUILD files that `new_local_repository` gives, by their paths.
+    pub build_files: BTreeMap<String, String>,
     /// The files that MODULE.bazel includes, and that have not been evaluated yet.
     pub includes: Vec<String>,
     /// Whether a setting needs to know of others, which may stand below it.

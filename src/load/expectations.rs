@@ -9,7 +9,7 @@ use toml_edit::{Document, Item, Table};
 
 use super::Layout;
 use crate::device::{Driver, Fact, Facts};
-use crate::graph::{Attr, Package, Target};
+use crate::graph::{Attr, Kind, Package, Target};
 use crate::label::Label;
 use crate::spec::{Exclusion, Expectations, KnownFailure, Settings, Stage, texts};
 use crate::suggest;
@@ -151,6 +151,10 @@ impl ExpectationsFile {
         Ok((all != Expectations::default()).then(|| Arc::new(all)))
     }
 
+    pub fn labels(&self) -> impl Iterator<Item = &Label> {
+        self.0.keys()
+    }
+
     /// Refuses an entry about a test or a suite that its package does not have.
     pub fn check_used(&self, package: &Package, suites: &[Label], settings: &Settings) -> Result<()> {
         let start = format!("//{}:", package.name);
@@ -159,17 +163,11 @@ impl ExpectationsFile {
         for (label, entries) in
             self.0.range::<str, _>(from).take_while(|(label, _)| label.as_str().starts_with(&start))
         {
-            let is_test =
-                package.index.get(label).is_some_and(|at| package.targets[*at as usize].kind.is_test());
-            // Such a test is there only in a run that picks its backend.
-            let picked = label.name().rsplit_once("__target_backends__").is_some_and(|(_, backend)| {
-                !settings.default_backends.is_empty()
-                    && !settings.default_backends.iter().any(|default| default == backend)
-                    && settings.backend(backend).is_ok()
-            });
-            let unused =
-                |entry: &&Entry| if entry.of_suite { !suites.contains(label) } else { !is_test && !picked };
-            if let Some(Entry { origin, of_suite, .. }) = entries.iter().find(unused) {
+            let kind = package.index.get(label).map(|at| package.targets[*at as usize].kind);
+            let is_unused = |entry: &&Entry| {
+                if entry.of_suite { !suites.contains(label) } else { !is_test(label, kind, settings) }
+            };
+            if let Some(Entry { origin, of_suite, .. }) = entries.iter().find(is_unused) {
                 let (what, hint) = match of_suite {
                     true => {
                         ("e2e_test_suite", suggest::hint(label.as_str(), suites.iter().map(Label::as_str)))
@@ -180,5 +178,21 @@ impl ExpectationsFile {
             }
         }
         Ok(())
+    }
+}
+
+/// Whether a label, whose target is of this kind, is a test now or in a run that picks its backend.
+pub fn is_test(label: &Label, kind: Option<Kind>, settings: &Settings) -> bool {
+    let is_picked = |(_, backend): (&str, &str)| {
+        !settings.default_backends.is_empty()
+            && !settings.default_backends.iter().any(|default| default == backend)
+            && settings.backend(backend).is_ok()
+    };
+    kind.is_some_and(Kind::is_test) || label.name().rsplit_once("__target_backends__").is_some_and(is_picked)
+}
+
+impl std::fmt::Display for Entry {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}: {} (from {})", self.section, Json::from(self.keys.clone()), self.origin)
     }
 }

@@ -70,6 +70,11 @@ impl<'a> Glob<'a> {
         matches(&self.0, &path.split('/').collect::<Vec<_>>(), false)
     }
 
+    /// Whether something in this folder could match.
+    pub fn enters(&self, folder: &str) -> bool {
+        matches(&self.0, &folder.split('/').collect::<Vec<_>>(), true)
+    }
+
     pub fn parse(pattern: &'a str) -> Result<Glob<'a>> {
         let mut parts: Vec<&str> = pattern.split('/').collect();
         let flaw = if parts.iter().any(|part| matches!(*part, "" | "." | "..")) {

@@ -1,6 +1,6 @@
 //! Where a workspace's root and its packages are.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, OnceLock};
@@ -17,7 +17,7 @@ pub const OUTPUT_FOLDER: &str = "rulegen-out";
 /// A file that marks its folder as rulegen's output, wherever `--out` put it.
 pub const OUTPUT_MARKER: &str = ".rulegen-out";
 
-const ROOT_FILES: [&str; 4] = ["WORKSPACE.rulegen", "WORKSPACE", "WORKSPACE.bazel", "MODULE.bazel"];
+pub const ROOT_FILES: [&str; 4] = ["WORKSPACE.rulegen", "WORKSPACE", "WORKSPACE.bazel", "MODULE.bazel"];
 const BUILD_FILES: [&str; 3] = ["BUILD.rulegen", "BUILD.bazel", "BUILD"];
 
 /// Paths are relative to the root, whose own is empty. Another repository's start with `external/NAME`.
@@ -37,6 +37,8 @@ struct Mounts {
     absent: Repositories,
     /// Folders that hold none of this workspace's packages.
     nested: Vec<String>,
+    /// Files that are declared and lie nowhere, by their paths.
+    texts: BTreeMap<String, String>,
 }
 
 impl Layout {
@@ -71,14 +73,24 @@ impl Layout {
     }
 
     /// Makes the repositories that are there part of the workspace, and returns them.
-    pub fn mount(&self, repositories: Repositories, nested: Vec<String>) -> Repositories {
+    pub fn mount(
+        &self,
+        repositories: Repositories,
+        nested: Vec<String>,
+        texts: BTreeMap<String, String>,
+    ) -> Repositories {
         let is_there = |(_, path): &(String, PathBuf)| {
             self.root.join(path).read_dir().is_ok_and(|mut names| names.next().is_some())
         };
         let (present, absent) = repositories.0.into_iter().partition(is_there);
         let nested = nested.into_iter().filter(|folder| !matches!(folder.as_str(), "" | ".")).collect();
         self.mounts
-            .get_or_init(|| Mounts { present: Repositories(present), absent: Repositories(absent), nested })
+            .get_or_init(|| Mounts {
+                present: Repositories(present),
+                absent: Repositories(absent),
+                nested,
+                texts,
+            })
             .present
             .clone()
     }
@@ -94,7 +106,7 @@ impl Layout {
                 path.display()
             )),
             None => Some(format!(
-                "@{name} is missing; supply it with local_repository(name = \"{name}\", path = \"...\") in WORKSPACE, or with {supply}"
+                "@{name} is missing; supply it with local_repository(name = \"{name}\", path = \"...\") in WORKSPACE.rulegen, or with {supply}"
             )),
         }
     }
@@ -111,6 +123,9 @@ impl Layout {
     }
 
     pub fn read(&self, path: &str) -> Result<String> {
+        if let Some(text) = self.declared_text(path) {
+            return Ok(text.clone());
+        }
         self.consult(path);
         file::read_text(&self.locate(path))
     }
@@ -128,14 +143,20 @@ impl Layout {
     }
 
     pub fn is_file(&self, path: &str) -> bool {
-        self.locate(path).is_file()
+        self.locate(path).is_file() || self.declared_text(path).is_some()
+    }
+
+    fn declared_text(&self, path: &str) -> Option<&String> {
+        self.mounts.get()?.texts.get(path)
     }
 
     pub fn build_file(&self, package: &str) -> Option<String> {
-        BUILD_FILES
-            .iter()
-            .map(|name| label::join(&label::folder(package), name))
-            .find(|path| self.is_file(path) && !self.is_emitted(path))
+        self.build_files(package).find(|path| self.is_file(path) && !self.is_emitted(path))
+    }
+
+    /// The paths that a package's file could have.
+    pub fn build_files(&self, package: &str) -> impl Iterator<Item = String> {
+        BUILD_FILES.iter().map(|name| label::join(&label::folder(package), name))
     }
 
     /// Whether `emit --in-place` wrote this file. It is no definition, even after its source has gone.

@@ -9,14 +9,14 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::{PackageFailure, Workspace};
 use crate::graph::{Attr, Graph, Kind, Target, TargetId, UnloadedCall};
 use crate::label::{self, Label};
-use crate::spec::Obstacle;
+use crate::spec::{Obstacle, RunfilesLibrary};
 use crate::suggest;
 
 pub struct Linker<'a> {
     pub workspace: &'a Workspace,
     pub graph: &'a mut Graph,
     failed: FxHashMap<String, PackageFailure>,
-    /// Whether labels that lead out of the loaded packages are passed over.
+    /// Whether labels that lead nowhere are passed over, but for those in `srcs` of the same package.
     pub stays_near: bool,
     /// The label that each file of a `prebuilt` pattern has been given to.
     pub built: FxHashMap<String, Label>,
@@ -66,7 +66,9 @@ impl<'a> Linker<'a> {
             });
             let (mut edges, users) = (Vec::with_capacity(found.len()), users.collect::<Vec<_>>());
             for ((id, at, attr), found) in users.into_iter().zip(found) {
-                if found.is_none() && self.stays_near {
+                if self.stays_near
+                    && found.is_none_or(|used| self.graph[used].kind == Kind::Missing && attr != Attr::Srcs)
+                {
                     continue;
                 }
                 let used = found.filter(|used| self.graph[*used].kind != Kind::Missing);
@@ -133,12 +135,19 @@ impl<'a> Linker<'a> {
         let is_built =
             prebuilts.find(&label, !label.name().contains('.') || label.repository().is_some()).is_some();
         let is_compiled_in = self.graph[user].kind.is_other() && attr == Attr::Deps;
+        // Bazel runs the other tests, and a file may be missing only because it has to be downloaded.
+        let is_bazels_business = self.workspace.settings.is_bazels
+            && !self.graph[user].uses_rulegen()
+            && !self.failed.contains_key(label.package());
         let stand_in = match first_call(self.graph, &label) {
+            _ if RunfilesLibrary::of(&label).is_some() && !is_built => {
+                Target::new(label, Kind::Unloaded, Box::default())
+            }
             Some(call) if attr == Attr::Tests => {
                 Target::unloaded(label, UnloadedCall { is_test: true, ..call.clone() })
             }
             _ if !matches!(attr, Attr::Tests | Attr::Fixtures)
-                && (is_built || is_compiled_in || error.is::<Obstacle>()) =>
+                && (is_built || is_compiled_in || is_bazels_business || error.is::<Obstacle>()) =>
             {
                 let mut target = Target::new(label.clone(), Kind::Unloaded, Box::default());
                 let advice =

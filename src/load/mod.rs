@@ -5,6 +5,7 @@
 
 mod arguments;
 mod built_in;
+mod changes;
 mod configure;
 mod context;
 mod existing;
@@ -30,7 +31,7 @@ use rayon::prelude::*;
 
 use crate::graph::{Graph, Kind, Package, Target, TargetError, TargetId, UnloadedCall};
 use crate::label::{Label, Pattern, Scope};
-use crate::spec::{Filter, Settings};
+use crate::spec::{Filter, Portion, Settings};
 use link::Linker;
 use modules::Modules;
 use package::{Duplicate, PackageBuilder};
@@ -46,6 +47,8 @@ pub struct Workspace {
     pub layout: Arc<Layout>,
     pub settings: Arc<Settings>,
     pub options: Options,
+    /// The files on which every target depends, be they there or not.
+    root_files: Vec<String>,
     modules: Modules,
 }
 
@@ -60,6 +63,7 @@ pub struct Selection {
     pub graph: Graph,
     /// Tests, suites and other rules, sorted by label.
     pub rules: Vec<TargetId>,
+    pub portion: Portion,
 }
 
 impl Selection {
@@ -82,7 +86,14 @@ impl Workspace {
         let settings = Arc::new(options.apply(root::evaluate(&layout)?, &layout)?);
         let mut modules = Modules::new(&layout, &settings);
         modules.expectations = Arc::new(expectations::ExpectationsFile::read(&layout, &settings)?);
-        Ok(Workspace { modules, layout, settings, options })
+        modules.notes_entries = options.notes_entries;
+        let fixed = layout::ROOT_FILES
+            .into_iter()
+            .chain([".bazelignore", settings.expectations_path()])
+            .map(str::to_owned);
+        let root_files =
+            layout.consulted().into_iter().filter(|path| layout.is_file(path)).chain(fixed).collect();
+        Ok(Workspace { modules, layout, settings, options, root_files })
     }
 
     /// Loads as well as it can while the list of cases at `path` is missing or stale: other lists may
@@ -131,7 +142,22 @@ impl Workspace {
             Linker::new(self, &mut graph).suites(suites)?;
             graph.check_acyclic()?;
             let rules = graph.select(patterns, include_manual, filter);
-            Ok(Selection { graph, rules })
+            let mut portion = Portion::default();
+            if !filter.is_empty() {
+                let all = graph
+                    .select(patterns, include_manual, &Filter::default())
+                    .into_iter()
+                    .map(|id| &graph[id]);
+                let dropped = all.filter(|test| {
+                    test.kind.is_test()
+                        && !filter.admits(&test.label, test.tags(), test.size(), || test.backend())
+                });
+                let wanted = dropped.filter(|test| {
+                    test.expect.as_ref().is_none_or(|expect| expect.always_excluded().is_none())
+                });
+                portion.left_out = wanted.map(|test| test.label.clone()).collect();
+            }
+            Ok(Selection { graph, rules, portion })
         };
         select().map_err(|error| self.locate(error))
     }
@@ -188,6 +214,47 @@ impl Workspace {
         self.trap(label, error.to_string()).unwrap_or(error)
     }
 
+    /// Where a target is declared, and the macro calls that led there.
+    pub fn declaration(&self, label: &Label) -> Option<String> {
+        Some(self.trap(label, "here".to_owned())?.to_string().strip_prefix("here\n")?.to_owned())
+    }
+
+    /// The entries of the expectations file that name this test.
+    pub fn expectations_about(&self, label: &Label) -> Vec<String> {
+        self.modules
+            .expectations
+            .about(label)
+            .iter()
+            .filter(|entry| !entry.of_suite)
+            .map(ToString::to_string)
+            .collect()
+    }
+
+    /// Its entries about the labels that `covers` accepts and that are nothing, each with why.
+    pub fn unused_expectations(
+        &self,
+        graph: &Graph,
+        covers: impl Fn(&Label) -> bool,
+    ) -> Vec<(String, String)> {
+        let (file, mut unused) = (&self.modules.expectations, Vec::new());
+        let suites: rustc_hash::FxHashSet<&Label> = graph.entries().map(|entry| &entry.suite).collect();
+        for label in file.labels().filter(|label| covers(label)) {
+            let is_test =
+                expectations::is_test(label, graph.find(label).map(|id| graph[id].kind), &self.settings);
+            let stale = file
+                .about(label)
+                .iter()
+                .filter(|entry| if entry.of_suite { !suites.contains(label) } else { !is_test });
+            unused.extend(stale.map(|entry| {
+                (
+                    entry.to_string(),
+                    format!("there is no {} {label}", if entry.of_suite { "suite" } else { "test" }),
+                )
+            }));
+        }
+        unused
+    }
+
     fn trap(&self, label: &Label, message: String) -> Option<anyhow::Error> {
         let mut builder = PackageBuilder::new(label.package());
         builder.trap = Some((label.clone(), message));
@@ -219,6 +286,7 @@ impl Workspace {
         let (builder, outcome) = self.modules.evaluate_package(PackageBuilder::new(name));
         let is_guarded = builder.is_guarded;
         let package = match (outcome, &builder.duplicate) {
+            (Ok(()), _) if self.options.notes_entries => builder.finish(&self.layout),
             (Ok(()), _) => {
                 (self.modules.expectations.check_used(&builder.package, &builder.suites, &self.settings))
                     .and_then(|()| builder.finish(&self.layout))

@@ -4,7 +4,7 @@
 //! plainly unless its loads turn out to reach one, and then with guarded copies of all its files.
 
 use std::cell::RefCell;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::{Arc, LazyLock, Mutex};
 
 use anyhow::{Context as _, Result, anyhow, bail};
@@ -41,6 +41,7 @@ pub struct Modules {
     pub expectations: Arc<ExpectationsFile>,
     /// The path of the list of cases that is being written.
     pub discovering: Option<String>,
+    pub notes_entries: bool,
     /// Plain and guarded. Each is held through a whole chain of loads, so that two threads never
     /// wait for each other's file.
     caches: [Mutex<Cache>; 2],
@@ -52,6 +53,8 @@ struct Cache {
     /// `None` if the file needs guards.
     done: HashMap<Label, Result<Option<FrozenModule>, String>>,
     open: Vec<Label>,
+    /// For the path of each `.bzl` file, those of the files that load it.
+    loaders: HashMap<String, Vec<String>>,
 }
 
 type Loads = Vec<(String, FrozenModule)>;
@@ -66,6 +69,7 @@ impl Modules {
             settings: settings.clone(),
             expectations: Arc::default(),
             discovering: None,
+            notes_entries: false,
             caches: [false, true].map(|is_guarded| Mutex::new(Cache { is_guarded, ..Cache::default() })),
         }
     }
@@ -103,6 +107,7 @@ impl Modules {
             settings: self.settings.clone(),
             expectations: self.expectations.clone(),
             discovering: self.discovering.is_some(),
+            notes_entries: self.notes_entries,
             package: package.map(RefCell::new),
             declared: RefCell::default(),
             fork: None.into(),
@@ -119,6 +124,20 @@ impl Modules {
     ) -> Result<()> {
         let loads = self.guarded_loads(&ast, "")?;
         run(module, syntax::with_hooks(ast, true)?, &loads, globals, context)
+    }
+
+    /// The paths of the `.bzl` files that `is_wanted` picks, and of all that load them, however indirectly.
+    pub fn loaders_of(&self, is_wanted: impl Fn(&str) -> bool) -> HashSet<String> {
+        let caches: Vec<_> = self.caches.iter().filter_map(|cache| cache.lock().ok()).collect();
+        let mut open: Vec<&String> =
+            caches.iter().flat_map(|cache| cache.loaders.keys()).filter(|path| is_wanted(path)).collect();
+        let mut found = HashSet::new();
+        while let Some(path) = open.pop() {
+            if found.insert(path.clone()) {
+                open.extend(caches.iter().filter_map(|cache| cache.loaders.get(path)).flatten());
+            }
+        }
+        found
     }
 
     fn guarded_loads(&self, ast: &AstModule, package: &str) -> Result<Loads> {
@@ -138,8 +157,15 @@ impl Modules {
             let wanted: Wanted = alike
                 .flat_map(|load| load.symbols.values().map(|symbol| (*symbol, load.span.clone())))
                 .collect();
-            let module =
-                self.label(load.module_id, package).and_then(|label| self.offer(&label, &wanted, cache));
+            let module = self.label(load.module_id, package).and_then(|label| {
+                let loader = load.span.filename();
+                let loader = label::split(loader)
+                    .0
+                    .and_then(|_| Label::parse(loader, "", &[]).ok())
+                    .map_or_else(|| loader.to_owned(), |label| label.path());
+                cache.loaders.entry(label.path()).or_default().push(loader);
+                self.offer(&label, &wanted, cache)
+            });
             let module = module.map_err(|error| {
                 let (cause, text) =
                     (format!("{error:#}"), load.span.source_span().lines().next().unwrap_or_default());
@@ -164,6 +190,7 @@ impl Modules {
     fn offer(&self, label: &Label, wanted: &Wanted, cache: &mut Cache) -> Result<Option<FrozenModule>> {
         let repository =
             label.repository().filter(|name| *name != built_in::OWN_REPOSITORY).unwrap_or_default();
+        let repository = self.settings.modules.get(repository).map_or(repository, String::as_str);
         let is_built_in = wanted.keys().all(|symbol| built_in::symbol(repository, symbol).is_some());
         let absence = self.layout.absence(label).filter(|_| !repository.is_empty());
         if !is_built_in && absence.is_none() {

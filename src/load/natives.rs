@@ -61,6 +61,7 @@ fn functions(builder: &mut GlobalsBuilder) {
         };
         let list = eval.heap().alloc(AllocList(found.iter().map(as_label).collect::<Vec<_>>()));
         package.globbed.extend(found);
+        package.package.globs.extend(include.into_iter().map(str::to_owned));
         Ok(list)
     }
 

@@ -22,12 +22,14 @@ pub struct Options {
     pub for_bazel: bool,
     /// Whether they go beside the sources, where no prebuilt file can be put.
     pub in_place: bool,
+    /// Whether suites note their entries. One about a test that is not there is then no error.
+    pub notes_entries: bool,
 }
 
 impl Options {
     /// The final settings. This also mounts the repositories, and makes the labels in `defines` canonical.
     pub(super) fn apply(&mut self, declared: Declarations, layout: &Layout) -> Result<Settings> {
-        let Declarations { mut settings, nested, apparent, .. } = declared;
+        let Declarations { mut settings, nested, apparent, build_files, .. } = declared;
         for name in &self.picked {
             if settings.backend(name).is_ok() && !settings.default_backends.contains(name) {
                 settings.default_backends.push(name.clone());
@@ -40,6 +42,7 @@ impl Options {
             .map(|(name, path)| (name, pathdiff::diff_paths(path, &layout.root).unwrap_or(path.clone())));
         repositories.0.extend(overrides.map(|(name, path)| (name.clone(), path)));
         for (module, apparent) in apparent {
+            settings.modules.insert(apparent.clone(), module.clone());
             let is_overridden = self.repositories.iter().any(|(name, _)| *name == apparent);
             repositories.0.extend(
                 repositories.0.get(&module).cloned().filter(|_| !is_overridden).map(|path| (apparent, path)),
@@ -50,7 +53,7 @@ impl Options {
         };
         settings.own_names.extend(repositories.0.extract_if(.., is_own).map(|(name, _)| name));
         settings.own_names.push("_main".to_owned());
-        settings.repositories = layout.mount(repositories, nested);
+        settings.repositories = layout.mount(repositories, nested, build_files);
         if self.in_place {
             settings.prebuilts = Prebuilts::default();
         }

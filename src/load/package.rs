@@ -2,6 +2,7 @@
 
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context as _, Result, bail};
 use rustc_hash::FxHashSet;
@@ -32,8 +33,8 @@ pub struct PackageBuilder {
     pub suites: Vec<Label>,
     /// Whether its loads reach a missing repository.
     pub is_guarded: bool,
-    /// The calls that went to one, each with the `name` that it was given.
-    pub unloaded: Vec<(Option<String>, UnloadedCall)>,
+    /// The calls that went to one, each with the name that it was given, and whether it only gave a value.
+    pub unloaded: Vec<(Option<String>, UnloadedCall, Arc<AtomicBool>)>,
     /// How many targets there were when the first finalizer began.
     pub finalizing: Option<usize>,
     values: Values,
@@ -136,7 +137,10 @@ impl PackageBuilder {
     /// Adds a target for each call that went to a missing repository, and a file for each name of
     /// this package that is used and not declared.
     pub fn finish(mut self, layout: &Layout) -> Result<Package> {
-        for (number, (name, call)) in std::mem::take(&mut self.unloaded).into_iter().enumerate() {
+        let calls = std::mem::take(&mut self.unloaded)
+            .into_iter()
+            .filter(|(.., is_used)| !is_used.load(Ordering::Relaxed));
+        for (number, (name, call, _)) in calls.enumerate() {
             let own = name
                 .and_then(|name| Label::new(self.name(), &name).ok())
                 .filter(|label| !self.package.index.contains_key(label));

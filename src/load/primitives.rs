@@ -4,7 +4,7 @@ use anyhow::{Context as _, Result};
 use starlark::environment::GlobalsBuilder;
 use starlark::eval::Evaluator;
 use starlark::starlark_module;
-use starlark::values::dict::{AllocDict, UnpackDictEntries};
+use starlark::values::dict::{AllocDict, DictRef, UnpackDictEntries};
 use starlark::values::list::AllocList;
 use starlark::values::list_or_tuple::UnpackListOrTuple;
 use starlark::values::none::NoneType;
@@ -120,6 +120,37 @@ pub fn globals(builder: &mut GlobalsBuilder) {
         Ok(eval.heap().alloc(entries))
     }
 
+    /// For `explain` and `audit`: notes a suite's entries. Each is its section, the entry, its place and
+    /// its result from `select_cells`. `tests` has the name of each cell's test as its keys.
+    fn note_entries<'v>(
+        suite: &str,
+        entries: UnpackListOrTuple<((&'v str, Value<'v>, &'v str), Value<'v>)>,
+        tests: Value<'v>,
+        eval: &mut Evaluator<'v, '_, '_>,
+    ) -> anyhow::Result<NoneType> {
+        let context = Context::of(eval);
+        let Some(tests) = DictRef::from_value(tests).filter(|_| context.notes_entries) else {
+            return Ok(NoneType);
+        };
+        let package = &mut context.package()?.package;
+        let tests =
+            tests.keys().map(|name| Label::new(&package.name, &name.to_str())).collect::<Result<Vec<_>>>()?;
+        for ((section, entry, origin), selected) in entries {
+            let (indices, device): (UnpackListOrTuple<usize>, Value) =
+                (field(selected, "indices")?, field(selected, "device")?);
+            package.entries.push(crate::graph::Entry {
+                suite: Label::new(&package.name, suite)?,
+                section: section.to_owned(),
+                origin: origin.to_owned(),
+                text: entry.to_repr(),
+                tests: indices.into_iter().filter_map(|at| tests.get(at).cloned()).collect(),
+                device: serde_json::from_str::<Option<_>>(&device.to_json()?)?.unwrap_or_default(),
+                is_open: field(selected, "is_open")?,
+            });
+        }
+        Ok(NoneType)
+    }
+
     /// Applies matchers to a suite's cells. Each comes with the other keys that it may have, and
     /// its place. For each, `indices` are the cells that match, provided that their device has the
     /// facts in `device`, which is `None` if the matcher names none.
@@ -148,7 +179,11 @@ pub fn globals(builder: &mut GlobalsBuilder) {
                 true => Value::new_none(),
                 false => heap.alloc(serde_json::to_value(&matcher.device)?),
             };
-            Ok(heap.alloc(Struct::new([("indices", heap.alloc(AllocList(indices))), ("device", device)])))
+            Ok(heap.alloc(Struct::new([
+                ("indices", heap.alloc(AllocList(indices))),
+                ("device", device),
+                ("is_open", Value::new_bool(matcher.awaits_a_backend(&suite))),
+            ])))
         };
         matchers.items.into_iter().map(select).collect()
     }

@@ -35,6 +35,7 @@ impl Values {
 
     /// A value with a `select` or something unknown in it, if it is one.
     fn deferred(&mut self, kind: Type, input: Input, package: &str, own: &[String]) -> Result<Option<Value>> {
+        Unknown::mark_used(input);
         let unknown = |unknown: &Unknown| Value::Unknown(unknown.origin.clone());
         if let Some(sum) = Sum::from_value(input) {
             let terms = sum

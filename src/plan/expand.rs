@@ -1,5 +1,7 @@
 //! Expands `$(...)` in a test's arguments and environment, and in a genrule's command.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Context, Result, bail};
 
 use super::Input;
@@ -7,7 +9,7 @@ use super::files::outputs_of;
 use super::text::{self, ARCH, COMPILED, DEVICE, OUTPUTS, Text, fixture_variable};
 use crate::graph::{Attr, Graph, Kind, Target};
 use crate::label::{self, Label};
-use crate::spec::{Settings, param_text, words};
+use crate::spec::{Obstacle, Settings, param_text, words};
 use crate::suggest;
 
 /// Where a genrule finds generated files, and writes its own.
@@ -18,13 +20,15 @@ const OF_A_TEST: [&str; 3] = ["BACKEND", "SRC", "PARAM"];
 /// Known only when the test starts.
 const GAPS: [&str; 5] = [DEVICE, ARCH, OUTPUTS, COMPILED, "FIXTURE"];
 const OF_A_GENRULE: [&str; 7] = ["SRCS", "OUTS", "@", "<", "^", "@D", "RULEDIR"];
-const OF_THE_BUILD: [(&str, &str); 3] =
-    [("BINDIR", BIN_DIR), ("GENDIR", BIN_DIR), ("COMPILATION_MODE", "fastbuild")];
+const CPU: &str = if cfg!(target_arch = "x86_64") { "k8" } else { std::env::consts::ARCH };
+const OF_THE_BUILD: [(&str, &str); 4] =
+    [("TARGET_CPU", CPU), ("BINDIR", BIN_DIR), ("GENDIR", BIN_DIR), ("COMPILATION_MODE", "fastbuild")];
 
 pub struct Expander<'a> {
     pub graph: &'a Graph,
     pub target: &'a Target,
     pub settings: &'a Settings,
+    pub defines: &'a BTreeMap<String, String>,
     /// The names of the fixtures that the target uses.
     pub fixtures: &'a [String],
 }
@@ -98,7 +102,8 @@ impl Expander<'_> {
         substitute(text, |name, operand| {
             let values = self.values(name, operand)?;
             // As in Bazel, `$@`, `$(SRCS)` and their kin are left for the command to quote.
-            let bare = OF_A_GENRULE.contains(&name) || GAPS.contains(&name);
+            let bare =
+                OF_A_GENRULE.contains(&name) || GAPS.contains(&name) || self.defines.contains_key(name);
             Ok(if quoted && !bare { words::join(values) } else { values.join(" ") })
         })
     }
@@ -120,6 +125,15 @@ impl Expander<'_> {
             return Ok(vec![self.of_test(name, operand)?]);
         } else if !genrule && GAPS.contains(&name) {
             return Ok(vec![text::fenced(&self.gap(name, operand)?)]);
+        }
+        if let Some(value) = self.defines.get(name) {
+            return Ok(vec![value.clone()]);
+        } else if self.settings.is_bazels && !self.target.uses_rulegen() {
+            let problem = format!(
+                "{} uses $({name}), which Bazel would take from a toolchain; say --define {name}=VALUE",
+                self.target.label
+            );
+            return Err(Obstacle::Undeclared(problem).into());
         }
         let own = if genrule { OF_A_GENRULE.to_vec() } else { [&OF_A_TEST[..], &GAPS].concat() };
         let known = own.into_iter().chain(LOCATIONS).filter(|known| known.len() > 2);

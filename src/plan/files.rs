@@ -7,7 +7,7 @@ use super::Input;
 use super::program::program_of;
 use crate::graph::{Attr, Graph, Kind, Target, TargetId};
 use crate::label::Label;
-use crate::spec::Obstacle;
+use crate::spec::{Obstacle, RunfilesLibrary};
 
 /// What `$(locations LABEL)` lists.
 pub fn outputs_of(graph: &Graph, label: &Label) -> Result<Vec<Input>> {
@@ -63,8 +63,8 @@ pub fn check_available(target: &Target) -> Result<()> {
     let (label, rule) = (&target.label, target.kind_name());
     let prebuilt = format!("name its file with prebuilt(label = \"{label}\", path = \"...\")");
     Err(Obstacle::Undeclared(match target.class().is_some_and(|class| class.file.is_some()) && target.kind.is_test() {
-        true => format!("rulegen does not know how to run a {rule}; in WORKSPACE, say so with test_rule(name = \"{rule}\", command = [...]), or {prebuilt}"),
-        false => format!("rulegen does not build the {rule} {label}; in WORKSPACE, {prebuilt}"),
+        true => format!("rulegen does not know how to run a {rule}; in WORKSPACE.rulegen, say so with test_rule(name = \"{rule}\", command = [...]), or {prebuilt}"),
+        false => format!("rulegen does not build the {rule} {label}; in WORKSPACE.rulegen, {prebuilt}"),
     })
     .into())
 }
@@ -85,8 +85,9 @@ fn own_files(graph: &Graph, target: &Target) -> Result<Vec<Input>> {
             let maker = graph.actual(&target.labels(Attr::Generator)[0]);
             if maker.kind != Kind::Genrule && !maker.is_built_by_bazel() {
                 let (label, rule) = (&target.label, maker.kind_name());
-                let advice =
-                    format!("in WORKSPACE, name it with prebuilt(label = \"{label}\", path = \"...\")");
+                let advice = format!(
+                    "in WORKSPACE.rulegen, name it with prebuilt(label = \"{label}\", path = \"...\")"
+                );
                 return Err(Obstacle::Undeclared(format!(
                     "rulegen does not run the {rule} that makes {label}; {advice}"
                 ))
@@ -96,6 +97,7 @@ fn own_files(graph: &Graph, target: &Target) -> Result<Vec<Input>> {
         }
         _ if target.is_built_by_bazel() => vec![Input::Generated(path())],
         Kind::Genrule => target.labels(Attr::Outs).iter().map(|out| Input::Generated(out.path())).collect(),
+        Kind::Unloaded => Vec::from_iter(RunfilesLibrary::of(&target.label).map(Input::Library)),
         kind if kind.is_program() => {
             vec![Input::Launcher { path: path(), program: program_of(graph, target)? }]
         }

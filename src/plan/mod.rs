@@ -24,14 +24,14 @@ use crate::device::{Facts, Needs};
 use crate::graph::Texts;
 use crate::label::Label;
 use crate::spec::{
-    BuiltFile, DeviceOverride, Drivers, Examination, Expectations, Lane, Obstacle, Promises, Size,
-    ToleranceEntry,
+    BuiltFile, DeviceOverride, Drivers, Examination, Expectations, Lane, Obstacle, Promises, RunfilesLibrary,
+    Shard, Size, ToleranceEntry,
 };
 
 pub use expand::{BIN_DIR, uses_own_variables};
 pub use lower::{lower, lower_program};
 pub use origins::Origins;
-pub use program::{add_pytest_files, pytest_files};
+pub use program::{add_pytest_files, pytest_candidates, pytest_files};
 pub use ruling::Ruling;
 pub use steps::{BazelTest, Line, Step, StepsFile, StepsHeader};
 pub use stored::VERSION;
@@ -62,6 +62,17 @@ pub struct Setting {
     pub promises: Promises,
     #[serde(default, skip_serializing_if = "Origins::is_empty")]
     pub origins: Origins,
+    /// The lane that it was made for, and the shard, with a digest of the tests of all shards.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lane: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shard: Option<(Shard, String)>,
+    /// Only a bundle has one, since it leaves its repository.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub revision: Option<String>,
+    /// The flags of `rulegen run` that load the same tests, after any variable that does.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub flags: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -72,9 +83,16 @@ pub enum Input {
     /// An output of a genrule.
     Generated(String),
     /// What another tool has made. It is looked for only when an action needs it.
-    Prebuilt { path: String, built: BuiltFile },
+    Prebuilt {
+        path: String,
+        built: BuiltFile,
+    },
+    Library(RunfilesLibrary),
     /// A script that starts a `_binary` target.
-    Launcher { path: String, program: Program },
+    Launcher {
+        path: String,
+        program: Program,
+    },
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -122,6 +140,8 @@ pub struct Genrule {
     /// A bash script that writes each of `outs` below [`BIN_DIR`].
     pub script: String,
     pub outs: Vec<String>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub never_cached: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -162,6 +182,11 @@ pub struct Test {
     /// The inherited variables that it is known to read.
     #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
     pub env_inherit: Texts,
+    /// For reports: what it tests, unless its name says that, and its parameters as a JSON object.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source: Option<Label>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub params: Option<Arc<str>>,
     /// With one, the test has no program and is never attempted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub obstacle: Option<Box<Obstacle>>,
@@ -322,6 +347,7 @@ impl Input {
             | Input::Generated(path)
             | Input::Prebuilt { path, .. }
             | Input::Launcher { path, .. } => path,
+            Input::Library(library) => library.folder(),
         }
     }
 }

@@ -8,6 +8,7 @@ use super::{Input, Plan, Program, ProgramKind};
 use crate::graph::{Attr, Graph, Kind, Target};
 use crate::label::{self, Label};
 use crate::load::Layout;
+use crate::spec::RunfilesLibrary;
 use crate::suggest;
 
 /// What pytest reads from the folders above a test file, unasked.
@@ -91,6 +92,10 @@ fn imports_of(graph: &Graph, program: &Target) -> Result<Vec<String>> {
     while let Some(target) = open.pop() {
         // As in Bazel, the root of each repository is on the module path.
         let root = target.label.repository().map(|name| label::join(label::EXTERNAL, name));
+        let root = RunfilesLibrary::of(&target.label)
+            .and(target.label.repository())
+            .map(|name| format!("../{name}"))
+            .or(root);
         imports.extend(root.filter(|root| !imports.contains(root)));
         for import in target.texts(Attr::Imports) {
             let folder = descend(&label::folder(target.label.package()), import);
@@ -129,9 +134,14 @@ pub fn add_pytest_files(plan: &mut Plan, layout: &Layout) {
 /// The files that pytest would read for a test file in `folder`.
 pub fn pytest_files(layout: &Layout, folder: &str) -> Vec<String> {
     let folders = [folder].into_iter().chain(label::ancestors(folder));
-    (folders.filter(|folder| layout.root.join(folder).is_dir()))
-        .inspect(|folder| layout.consult(folder))
+    folders.filter(|folder| layout.locate(folder).is_dir()).for_each(|folder| layout.consult(folder));
+    pytest_candidates(folder).filter(|path| layout.is_file(path)).collect()
+}
+
+/// Those that it would read if they were there.
+pub fn pytest_candidates(folder: &str) -> impl Iterator<Item = String> {
+    [folder]
+        .into_iter()
+        .chain(label::ancestors(folder))
         .flat_map(|folder| PYTEST_FILES.map(|name| label::join(folder, name)))
-        .filter(|path| layout.is_file(path))
-        .collect()
 }

@@ -17,7 +17,8 @@ impl Plan {
             }
         }
         let tests = self.tests().filter(|(id, test)| {
-            chosen[*id] && filter.admits(&test.tags, test.size, || test.backend.as_deref())
+            chosen[*id]
+                && filter.admits(&self.actions[*id].label, &test.tags, test.size, || test.backend.as_deref())
         });
         Ok(tests.map(|(id, _)| id).collect())
     }

@@ -68,3 +68,13 @@ impl Text {
         }
     }
 }
+
+impl std::fmt::Display for Text {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Text::Plain(text) => f.write_str(text),
+            Text::Gap { variable } => write!(f, "$({variable})"),
+            Text::Joined(parts) => parts.iter().try_for_each(|part| part.fmt(f)),
+        }
+    }
+}

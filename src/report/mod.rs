@@ -2,8 +2,14 @@
 
 mod acceptance;
 mod devices;
+mod evidence;
+mod explanation;
+mod html;
+mod junit;
 mod lines;
 mod listing;
+mod markdown;
+mod merge;
 mod progress;
 mod results;
 mod summary;
@@ -12,13 +18,20 @@ mod terminal;
 
 pub use acceptance::Acceptance;
 pub use devices::{device_table, driver_table};
+pub use explanation::{Explanation, dry_run_line, explanation, findings};
+pub use html::html;
+pub use junit::junit;
 pub use listing::{dot, json, matrix, warn_of_unloaded};
-pub use results::Results;
+pub use markdown::markdown;
+pub use merge::Merge;
+use merge::Merged;
+pub use results::{Circumstances, Results};
+pub use summary::merge_summary;
 pub use terminal::{Terminal, TestOutput};
 
-/// A test's text with nothing left in it that a terminal would obey.
+/// A test's text with nothing left in it that a terminal would obey, or that XML cannot hold.
 fn inert(text: &str) -> String {
-    let obeyed = |c: char| c.is_control() && c != '\n' && c != '\t';
+    let obeyed = |c: char| (c.is_control() && c != '\n' && c != '\t') || matches!(c, '\u{fffe}' | '\u{ffff}');
     if !text.contains(obeyed) {
         return text.to_owned();
     }

@@ -1,61 +1,119 @@
-//! The results file.
+//! The results file. It holds all that the reports need, since they may be made on another machine.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
+use super::evidence;
 use crate::device::Device;
 use crate::event::{Outcome, Record, Retirement, Verdict};
 use crate::file;
+use crate::label::Label;
+use crate::plan::Setting;
+use crate::spec::{Extent, Portion, Promises, Shard};
 
 const VERSION: u32 = 1;
 
-#[derive(Serialize, Deserialize)]
+/// Where a run under ninja or CTest leaves its results, in the emitted folder.
+const IN_EMITTED_FOLDER: &str = "rulegen-run/results.json";
+
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Results {
     version: u32,
-    exit_code: u8,
-    problems: Vec<String>,
+    pub exit_code: u8,
+    pub problems: Vec<String>,
+    #[serde(default)]
+    pub lane: Option<String>,
+    #[serde(default)]
+    pub shard: Option<Shard>,
+    #[serde(default)]
+    pub revision: Option<String>,
+    /// A digest of the tests of all shards.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub dealt: Option<String>,
+    /// Every lane of WORKSPACE.
+    #[serde(default)]
+    pub lanes: Vec<String>,
+    /// What the shards of a run have to keep together.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub promises: Option<Promises>,
+    /// The arguments of `rulegen run` that one of its tests needs to run the same way again.
+    #[serde(default)]
+    pub flags: Vec<String>,
     pub devices: Vec<Device>,
-    retired: Vec<Retirement>,
+    pub retired: Vec<Retirement>,
     pub tests: Vec<Outcome>,
     /// Genrules, and references that were not selected.
-    helpers: Vec<Outcome>,
+    pub helpers: Vec<Outcome>,
+    /// The tests that the patterns name and a filter has dropped.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub left_out: Vec<Label>,
+    /// If this is a merge, what went into it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub runs: Vec<Results>,
+}
+
+/// What a results file says of a run beside how it went.
+pub struct Circumstances<'a> {
+    pub setting: &'a Setting,
+    pub promises: &'a Promises,
+    pub portion: Portion,
+    pub revision: Option<String>,
+    pub flags: Vec<String>,
 }
 
 impl Results {
-    pub fn new(record: Record, verdict: &Verdict, devices: &[Device]) -> Results {
+    pub fn empty() -> Results {
+        Results { version: VERSION, ..Results::default() }
+    }
+
+    pub fn new(mut record: Record, verdict: &Verdict, devices: &[Device], about: Circumstances) -> Results {
+        evidence::gather(&mut record.outcomes);
         let (tests, helpers) = record.outcomes.into_iter().partition(Outcome::is_test);
-        let (exit_code, problems) = (verdict.code as u8, verdict.problems.clone());
+        let (shard, dealt) = about.portion.shard.unzip();
         Results {
-            version: VERSION,
-            exit_code,
-            problems,
+            exit_code: verdict.code as u8,
+            problems: verdict.problems.iter().map(|problem| evidence::without_secrets(problem)).collect(),
+            lane: about.setting.lane.clone(),
+            shard,
+            revision: about.revision,
+            dealt,
+            lanes: BTreeMap::keys(&about.setting.lanes).cloned().collect(),
+            promises: (about.promises.extent == Extent::Shard)
+                .then(|| Promises { extent: Extent::Whole, ..about.promises.clone() }),
+            flags: about.flags,
             devices: devices.to_vec(),
             retired: record.retired,
             tests,
             helpers,
+            left_out: about.portion.left_out,
+            ..Results::empty()
         }
     }
 
-    pub fn read(path: &Path) -> Result<Results> {
-        let results: Results = file::read_json(path)?;
+    /// The runs in a results file, or in the folder that was emitted for ninja or CTest.
+    pub fn read(path: &Path) -> Result<Vec<Results>> {
+        let path = if path.is_dir() { path.join(IN_EMITTED_FOLDER) } else { path.to_owned() };
+        let results: Results = file::read_json(&path).context("cannot use these results")?;
         let version = results.version;
         ensure!(
             version == VERSION,
             "{} has format version {version}, and this rulegen reads version {VERSION}",
             path.display()
         );
-        Ok(results)
+        Ok(if results.runs.is_empty() { vec![results] } else { results.runs })
     }
 
-    pub fn write(&self, path: &Path) -> Result<()> {
-        let mut json = serde_json::to_vec_pretty(self)?;
-        json.push(b'\n');
-        // A link, a pipe or a device is written to, and not replaced.
-        if path.symlink_metadata().is_ok_and(|meta| !meta.is_file()) {
-            return std::fs::write(path, json).with_context(|| format!("cannot write {}", path.display()));
-        }
-        file::replace(path, &json)
+    pub fn json(&self) -> Result<String> {
+        Ok(serde_json::to_string_pretty(self)? + "\n")
+    }
+
+    /// "h100, shard 1/2"
+    pub fn title(&self) -> Option<String> {
+        let parts: Vec<String> =
+            self.lane.clone().into_iter().chain(self.shard.map(|shard| format!("shard {shard}"))).collect();
+        (!parts.is_empty()).then(|| parts.join(", "))
     }
 }

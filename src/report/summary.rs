@@ -6,11 +6,11 @@ use console::style;
 
 use super::lines::{colour, device_title, heading, outcome_line, retirement_line};
 use super::table::table;
-use super::{counted, inert};
+use super::{Merge, counted, inert};
 use crate::event::{Code, Outcome, Record, Verdict};
 use crate::spec::Status;
 
-const COLUMNS: [Status; 9] = [
+pub const COLUMNS: [Status; 9] = [
     Status::Passed,
     Status::Flaky,
     Status::Xfailed,
@@ -73,6 +73,34 @@ pub fn summary(record: &Record, verdict: &Verdict, seconds: Option<f64>) -> Stri
         text += &format!("{} {}\n", heading("Error").red(), inert(problem));
     }
     text
+}
+
+/// The runs, what ran nowhere and what has changed, and then the summary of all as of one run.
+pub fn merge_summary(merge: &Merge) -> String {
+    let run = |(at, run): (usize, &super::Results)| {
+        let count = |status| run.tests.iter().filter(|test| test.status == status).count();
+        vec![
+            inert(&merge.title(at)),
+            inert(run.revision.as_deref().unwrap_or_default()).chars().take(12).collect(),
+            counts(count),
+        ]
+    };
+    let mut text = table(&merge.runs.iter().enumerate().map(run).collect::<Vec<_>>(), "  ", 0..0);
+    let mut list = |title: &str, lines: Vec<String>| {
+        let lines: Vec<String> = lines.iter().map(|line| format!("  {}\n", inert(line))).collect();
+        text.extend((!lines.is_empty()).then(|| {
+            format!("\n{}\n{}", style(format!("{title} ({})", lines.len())).bold(), lines.concat())
+        }));
+    };
+    list("Ran nowhere", merge.never_run.iter().map(|(label, why)| format!("{label}: {why}")).collect());
+    merge
+        .changes
+        .iter()
+        .for_each(|(change, labels)| list(change.title(), labels.iter().map(ToString::to_string).collect()));
+    let brief = |test: &super::Merged| Outcome { output: None, cases: Vec::new(), ..test.deciding.clone() };
+    let retired = merge.runs.iter().flat_map(|run| run.retired.clone()).collect();
+    let record = Record { outcomes: merge.tests.iter().map(brief).collect(), retired, interrupted: false };
+    text + &summary(&record, &Verdict { code: merge.code, problems: merge.problems.clone() }, None)
 }
 
 fn by_backend(record: &Record, count: &dyn Fn(Status) -> usize) -> String {

@@ -26,6 +26,16 @@ pub fn make_output_folder(root: &Path) -> Result<PathBuf> {
     Ok(output)
 }
 
+/// If it is a link, only that goes. Nothing goes while a run is using it.
+pub fn remove_output_folder(output: &Path) -> Result<()> {
+    let turn = File::open(output.join("runs"));
+    turn.iter().try_for_each(File::lock)?;
+    let runs = fs::read_dir(output.join("runs")).into_iter().flatten().flatten();
+    let is_in_use = runs.filter_map(|run| File::open(run.path()).ok()).any(|run| run.try_lock().is_err());
+    anyhow::ensure!(!is_in_use, "a run is using it");
+    Ok(file::remove(output)?)
+}
+
 impl RunFolder {
     /// Makes `runs/NUMBER`, points `latest` at it, and removes the oldest runs.
     pub fn new(output: &Path) -> Result<RunFolder> {

@@ -3,6 +3,7 @@
 //! One thread owns all state, and waits in `poll` for its workers. A step under ninja, CTest or
 //! Bazel is a run of one action, through the same code.
 
+mod failures;
 mod folder;
 mod history;
 mod jobs;
@@ -10,7 +11,7 @@ mod pool;
 mod resources;
 mod scheduler;
 mod session;
-mod stamp;
+
 mod step;
 mod tally;
 
@@ -18,11 +19,13 @@ use std::path::PathBuf;
 
 use regex::Regex;
 
+use crate::cache::Store;
 use crate::event::Outcome;
 use crate::exec::Setup;
 use crate::label::Label;
 
-pub use folder::{RunFolder, make_output_folder};
+pub use failures::Failures;
+pub use folder::{RunFolder, make_output_folder, remove_output_folder};
 pub use history::History;
 pub use session::{Run, execute};
 pub use step::StepRun;
@@ -41,6 +44,9 @@ pub struct Options {
     pub runs: Vec<PerTest>,
     pub attempts: Vec<PerTest>,
     pub logs: PathBuf,
+    pub cache: Option<Store>,
+    /// The values of the variables that `--test_env` names and does not set.
+    pub inherited: Vec<Option<std::ffi::OsString>>,
     /// The outcome of the one test's reference, if another step has run that.
     pub reference: Option<Outcome>,
     /// A folder through which the steps of one run tell each other of sick devices.

@@ -6,10 +6,10 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use serde::{Deserialize, Serialize};
 
-use super::{History, Options, Run, execute, stamp};
-use crate::device::{Decision, Device};
+use super::{History, Options, Run, execute};
+use crate::cache::Store;
+use crate::device::Decision;
 use crate::event::{Event, Outcome, Record};
 use crate::exec::Setup;
 use crate::file;
@@ -25,12 +25,6 @@ pub struct StepRun {
     cache: PathBuf,
     /// If there are any, the tests of other backends are skipped.
     pub backends: Vec<String>,
-}
-
-#[derive(Serialize, Deserialize)]
-struct Success {
-    stamp: String,
-    outcome: Outcome,
 }
 
 impl StepRun {
@@ -65,14 +59,15 @@ impl StepRun {
         Ok((turn, path.with_extension("early")))
     }
 
-    /// A reference is run by whichever step first needs it. A cached pass has left no outputs.
+    /// A reference is run by whichever step first needs it.
     fn reference(&mut self, at: usize, prober: &Prober, report: &mut dyn FnMut(&Event)) -> Result<Outcome> {
         let step = self.steps.step(at)?;
         let (_turn, early) = self.take_turn(&step.action)?;
         let known = file::read_json::<Outcome>(&self.record_of(&step.action)).ok();
-        if known.as_ref().is_none_or(|outcome| {
-            outcome.cached || (outcome.status == Status::Skipped && outcome.attempts.is_empty())
-        }) {
+        if known
+            .as_ref()
+            .is_none_or(|outcome| outcome.status == Status::Skipped && outcome.attempts.is_empty())
+        {
             self.record(&step, false, prober, report)?;
             known.map_or_else(|| fs::write(early, ""), |_| Ok(()))?;
         }
@@ -119,17 +114,11 @@ impl StepRun {
         let drivers = test.map_or_else(|| wanted_drivers.collect(), |test| plan.drivers_to_probe(test));
         let machine = prober.survey(drivers.into_iter().collect());
         let can_run = |needs| matches!(machine.decide(needs), Decision::Run(_));
-        let devices: Option<Vec<&Device>> = match test.map(|test| plan.ruling(test, &machine, false)) {
-            Some(Ruling::Decided(Decision::Run(candidates))) => {
-                Some(candidates.iter().map(|at| &machine.devices[*at]).collect())
-            }
-            Some(_) => None,
-            None if wanted_by.iter().any(can_run) => Some(Vec::new()),
-            None => {
-                return alone(report, skipped("no test that needs it can run here"));
-            }
+        let runnable = match test.map(|test| plan.ruling(test, &machine, false)) {
+            Some(ruling) => matches!(ruling, Ruling::Decided(Decision::Run(_))),
+            None if wanted_by.iter().any(can_run) => true,
+            None => return alone(report, skipped("no test that needs it can run here")),
         };
-        let runnable = devices.is_some();
         for before in action.after.iter().filter(|_| runnable) {
             let genrule = self.steps.step(*before)?.action;
             let genrule = self.outcome_of(&genrule);
@@ -139,27 +128,6 @@ impl StepRun {
         }
 
         let conduct = Conduct::of(action.test().map_or(&[], |test| &test.tags))?;
-        // A fixture or a reference may be on other devices.
-        let all: Vec<&Device> = machine.devices.iter().collect();
-        // There is no stamp if an input is missing, which the attempt will then report.
-        let cacheable = devices.filter(|_| self.steps.header.cache && !conduct.never_cached);
-        let inputs = cacheable.and_then(|devices| {
-            stamp::of_inputs(&plan, &options.setup, if plan.actions.len() > 1 { &all } else { &devices }).ok()
-        });
-        let setup = options.setup.clone();
-        let stamp = || stamp::with_outputs(inputs.as_ref()?, action.genrule(), &setup).ok();
-        let entry = self.cache.join("successes").join(file_name(action));
-        if own
-            && let Some(stamp) = stamp()
-            && let Ok(last) = file::read_json::<Success>(&entry)
-            && last.stamp == stamp
-        {
-            return alone(report, Outcome { cached: true, log: None, attempts: Vec::new(), ..last.outcome });
-        }
-        if runnable {
-            file::remove(&entry)?;
-        }
-
         if let Some(at) = action.test().and_then(|test| test.reference()).filter(|_| runnable) {
             let reference = self.reference(at, prober, report)?;
             if !reference.has_delivered() {
@@ -176,13 +144,15 @@ impl StepRun {
         }
         let run =
             Run { plan: &plan, prober, machine: &machine, options: &options, history: &History::default() };
-        let record = execute(&run, &[root], report)?;
-        if let [outcome @ Outcome { status: Status::Passed, .. }] = record.outcomes.as_slice()
-            && let Some(stamp) = stamp()
-        {
-            file::replace(&entry, &serde_json::to_vec(&Success { stamp, outcome: outcome.clone() })?)?;
-        }
-        Ok(record)
+        execute(&run, &[root], report)
+    }
+
+    /// Where passes are kept, if the steps were emitted with `--cache`.
+    pub fn store(&self) -> Option<Store> {
+        self.steps
+            .header
+            .cache
+            .then(|| Store { folder: self.cache.join("entries"), limit: Store::DEFAULT_LIMIT })
     }
 
     fn options(&self) -> Options {
@@ -192,7 +162,7 @@ impl StepRun {
             ..Setup::new(&header.root, &self.folder, &header.setting)
         };
         let (logs, retired) = (self.folder.join("logs"), Some(self.folder.join("retired")));
-        Options { setup, jobs: Some(1), logs, retired, ..Options::default() }
+        Options { setup, jobs: Some(1), logs, retired, cache: self.store(), ..Options::default() }
     }
 
     /// The records of the group or step at an offset, or else of every step that has run.

@@ -133,6 +133,10 @@ impl Tally {
         self.outcome.helper = true;
     }
 
+    pub fn is_helper(&self) -> bool {
+        self.outcome.helper
+    }
+
     pub fn mark_excluded(&mut self) {
         self.outcome.excluded = true;
     }

@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
+use regex::Regex;
+
 use super::Size;
+use crate::label::Label;
 
 /// Names to look for, and names after a `-` to avoid.
 #[derive(Clone, Debug, Default)]
@@ -50,16 +53,25 @@ pub struct Filter {
     pub sizes: Signed,
     /// A test that has no backend is not affected.
     pub backends: Vec<String>,
+    /// To be found in the label.
+    pub name: Option<Regex>,
 }
 
 impl Filter {
+    pub fn is_empty(&self) -> bool {
+        let is_open = |signed: &Signed| signed.wanted.is_empty() && signed.unwanted.is_empty();
+        self.tags.iter().chain([&self.sizes]).all(is_open) && self.backends.is_empty() && self.name.is_none()
+    }
+
     pub fn admits<'a>(
         &self,
+        label: &Label,
         tags: &[Arc<str>],
         size: Size,
         backend: impl FnOnce() -> Option<&'a str>,
     ) -> bool {
         self.tags.iter().all(|filter| filter.admits_any(|name| has_tag(tags, size, name)))
+            && self.name.as_ref().is_none_or(|name| name.is_match(label.as_str()))
             && self.sizes.admits_any(|name| size.name() == name)
             && (self.backends.is_empty()
                 || backend().is_none_or(|name| self.backends.iter().any(|wanted| wanted == name)))

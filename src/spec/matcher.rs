@@ -119,6 +119,14 @@ impl Matcher {
         Ok(matcher)
     }
 
+    /// Whether it names a backend or a driver that the suite has only in a run that picks it.
+    pub fn awaits_a_backend(&self, suite: &Cells) -> bool {
+        let named = self.keys.iter().filter(|(key, _)| ["backend", "driver"].contains(&key.as_str()));
+        let mut named = named.flat_map(|(key, any_of)| any_of.iter().map(move |value| (key, value)));
+        suite.any_backend
+            && named.any(|(key, value)| suite.cells.iter().all(|cell| cell.values(key)[0] != value))
+    }
+
     /// Whether `cell` matches, provided that its device meets [`Matcher::device`].
     pub fn matches(&self, cell: &Cell) -> bool {
         let has = |(key, any_of): &(String, Vec<String>)| {

@@ -18,6 +18,26 @@ pub struct Promises {
     /// Devices that must be there.
     pub offered: Vec<Needs>,
     pub min_passed: usize,
+    #[serde(skip_serializing_if = "Extent::is_whole")]
+    pub extent: Extent,
+}
+
+/// A run of a part answers only for the tests that it has.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Extent {
+    #[default]
+    Whole,
+    /// `rulegen report` holds all shards together to the rest.
+    Shard,
+    /// What has changed, or what has failed.
+    Some,
+}
+
+impl Extent {
+    pub fn is_whole(&self) -> bool {
+        *self == Extent::Whole
+    }
 }
 
 /// `cuda`, `cuda=2` or `vulkan=software`.
@@ -66,6 +86,7 @@ impl Promises {
         self.backends.extend_from_slice(&more.backends);
         self.offered.extend_from_slice(&more.offered);
         self.min_passed = self.min_passed.max(more.min_passed);
+        self.extent = self.extent.max(more.extent);
     }
 
     /// Promises a machine that offers at least what `inventory` lists.

@@ -6,8 +6,8 @@ use std::path::Path;
 use anyhow::{Result, anyhow};
 use serde::{Deserialize, Serialize};
 
-use super::{Prebuilts, Promises, Repositories};
-use crate::device::{Driver, Pinning};
+use super::{Prebuilts, Promises, Repositories, Signed};
+use crate::device::{Device, Driver, Pinning};
 use crate::{label, suggest};
 
 #[derive(Clone, Debug, Default)]
@@ -26,6 +26,8 @@ pub struct Settings {
     /// Whether the workspace has a file that only Bazel needs, or asks for other repositories.
     pub is_bazels: bool,
     pub repositories: Repositories,
+    /// The modules that labels call by another name, by that name.
+    pub modules: BTreeMap<String, String>,
     pub prebuilts: Prebuilts,
     /// By the name of the rule.
     pub test_rules: BTreeMap<String, TestRule>,
@@ -69,6 +71,15 @@ pub struct DeclaredDriver {
 pub struct Lane {
     pub tag_filters: Vec<String>,
     pub promises: Promises,
+    /// What `audit` assumes.
+    #[serde(skip)]
+    pub devices: Vec<Device>,
+}
+
+impl Lane {
+    pub fn filter(&self) -> Signed {
+        Signed::new(self.tag_filters.iter().flat_map(|list| list.split(',')))
+    }
 }
 
 impl Drivers {

@@ -35,9 +35,12 @@ pub fn split(text: &str, words: &mut Vec<String>) -> Result<()> {
     Ok(())
 }
 
+/// What needs no quotes, beside letters and digits.
+pub const PLAIN: &str = "@%-_+:,./=";
+
 /// Text that both [`split`] and a shell read as the one word `word`.
 pub fn quote(word: &str) -> Cow<'_, str> {
-    let plain = |c: char| c.is_ascii_alphanumeric() || "@%-_+:,./=".contains(c);
+    let plain = |c: char| c.is_ascii_alphanumeric() || PLAIN.contains(c);
     if !word.is_empty() && word.chars().all(plain) {
         return word.into();
     }

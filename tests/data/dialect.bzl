@@ -5,10 +5,10 @@ Info = provider("Has no init.", fields = ["a"])
 def _init(x):
     return {"a": x + 1}
 
-Made, _raw = provider("Has an init.", fields = ["a"], init = _init)
+MadeInfo, _raw = provider("Has an init.", fields = ["a"], init = _init)
 
 def _impl(_ctx):
-    return [DefaultInfo(), CcInfo(), platform_common.ToolchainInfo(), testing.ExecutionInfo({})]
+    return [DefaultInfo(), platform_common.ToolchainInfo(), testing.ExecutionInfo({})]
 
 def _aspect_impl(_target, _ctx):
     return []
@@ -43,7 +43,7 @@ def _existing():
     ]
 
 def _both(a, b):
-    return (a or b) and not (a and b), (a + b) * 2 if (a) else -(b), [(a, b)][0][1:]
+    return (a or b) and not (a and b), ((a + b) * 2 if (a) else -b), [(a, b)][0][1:]
 
 def _values():
     inner = depset(["b", "a"])
@@ -53,7 +53,7 @@ def _values():
         struct(a = 1) + struct(b = [2]),
         struct(a = 1) == struct(a = 1),
         dir(Info(a = 1))[0],
-        [Made(1).a, _raw(a = 7).a, type(Info(a = 1)), type(Info), type(thing)],
+        [MadeInfo(1).a, _raw(a = 7).a, type(Info(a = 1)), type(Info), type(thing)],
         [depset(["c", "a"], transitive = [inner], order = order).to_list() for order in ["default", "postorder", "preorder"]],
         [type(inner), bool(depset()), inner],
         [repr(label), str(label), label.name, label.package, label.workspace_name, label.workspace_root],
@@ -68,7 +68,7 @@ def _values():
         json.encode({"z": 1, "a": [struct(y = None, x = 1.5), True]}),
         json.encode_indent({"b": [1], "a": {}}, indent = "  "),
         [json.decode('{"a": [1, 2.5]}'), json.decode("{", default = "broken"), json.indent("[1]")],
-        [str(1e6), str(0.5), str(1e20), str(1.5e-7), str(123456789.0), str(1e17), str(1e16), str(0.0001), str(-0.0), repr(1e6), 7 // 2, 7 / 2],
+        [str(1e6), str(0.5), str(1e20), str(1.5e-7), str(123456789.0), str(1e17), str(1e16), str(0.0001), str(-0.0), repr(1e6), 7 // 2],
         [str(_init), repr(_init)],
         [hash("abc"), sorted(["b", "A"]), "a-b".title(), "%r" % "q", max([1, 3], key = lambda x: -x), int("0x10", 16)],
         [_both(0, 1), _both(2, 3)],

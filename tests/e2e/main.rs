@@ -1,11 +1,14 @@
 //! Runs the real binary on small workspaces. An ignored test needs a system tool, and
 //! `scripts/test --all` runs it.
 
+mod audit;
 mod bad_input;
 mod bundle;
+mod cache;
 mod checks;
 mod commands;
 mod compare;
+mod daily;
 mod dialect;
 mod differential;
 mod discover;
@@ -17,6 +20,7 @@ mod fixtures;
 mod genrules;
 mod leases;
 mod listing;
+mod merge;
 mod needs;
 mod ninja_and_ctest;
 mod placement;
@@ -24,6 +28,7 @@ mod prebuilt;
 mod probe;
 mod promises;
 mod python;
+mod reports;
 mod repositories;
 mod running;
 mod select;

@@ -14,6 +14,7 @@ lit_test = rule(_impl, test = True, attrs = {
     "helpers": attr.label_list(),
     "_driver": attr.label(default = "//tools:driver.sh"),
 })
+xfail_test = rule(_impl, test = True, attrs = {"src": attr.label(executable = True, cfg = "target")})
 made = rule(_impl, attrs = {"out": attr.output()})
 "#;
 
@@ -150,4 +151,16 @@ fn two_tests_never_get_one_program_by_a_pattern() {
         .rulegen(&["run", "//p:lit"])
         .is(1)
         .says("did you mean \"flags\"");
+}
+
+#[test]
+fn neither_a_look_alike_rule_nor_a_program_on_path_passes_for_a_test() {
+    let ws = workspace();
+    ws.file(
+        "q/BUILD",
+        "load('//tools:rules.bzl', 'xfail_test')\nxfail_test(name = 'x', src = '//tools:driver.sh')",
+    );
+    ws.run(3, &["//q:x"]).has(":x", "error", "test_rule(name = \"xfail_test\"");
+    ws.file("WORKSPACE", "prebuilt(label = '//q:all')").file("q/BUILD", "cc_test(name = 'true')");
+    ws.run(3, &["//q:all"]).has(":true", "error", "is not at");
 }

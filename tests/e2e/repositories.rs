@@ -107,7 +107,13 @@ fn a_missing_symbol_can_be_passed_on() {
 
 #[test]
 fn a_call_of_a_missing_symbol_makes_the_listing_say_that_it_is_incomplete() {
-    for lines in ["x(name = 'more')", "x('more')", "[x(name) for name in ['a']]", "return x.declare()"] {
+    for lines in [
+        "x(name = 'more')",
+        "x('more')",
+        "[x(name) for name in ['a']]",
+        "return x.declare()",
+        "unused = [x(name) for name in ['a']]",
+    ] {
         let output = with_missing(&format!("test()\n{lines}")).rulegen(&["list"]).is(0);
         assert_eq!(output.stdout, "//:t\n");
         output.says("incomplete").says("BUILD:3 calls X").says("local_repository(name = \"far\"");
@@ -219,4 +225,30 @@ fn bazels_own_workspace_file_needs_no_edit() {
     std::fs::remove_file(ws.root.join("WORKSPACE.rulegen")).unwrap();
     ws.file("WORKSPACE", "load('//:deps.bzl', 'deps')\nbakend(name = 'b', driver = 'cpu')");
     ws.rulegen(&["list"]).is(1).says("WORKSPACE:2").says("backend");
+}
+
+#[test]
+fn programs_find_their_files_with_bazels_runfiles_libraries() {
+    let ws = Workspace::new();
+    ws.file("MODULE.bazel", "module(name = 'home')\nbazel_dep(name = 'rules_python', repo_name = 'python')")
+        .file("../raw/n.txt", "seven");
+    ws.file("WORKSPACE", "new_local_repository(name = 'raw', path = __workspace_dir__ + '/../raw', build_file_content = 'exports_files([\"n.txt\"])')");
+    ws.file("d.txt", "seven").file(
+        "t.py",
+        "from bazel_tools.tools.python.runfiles import runfiles\nfrom python.runfiles import Runfiles\n\
+         assert open(runfiles.Create().Rlocation('home/d.txt')).read() == open(Runfiles.Create().Rlocation('raw/n.txt')).read()",
+    );
+    ws.script("t.sh", r#"source "$RUNFILES_DIR/bazel_tools/tools/bash/runfiles/runfiles.bash"; grep -x "$1" "$(rlocation home/d.txt)""#).file(
+        "BUILD",
+        "load('@python//python:defs.bzl', 'py_test')\n\
+         py_test(name = 't', srcs = ['t.py'], data = ['d.txt', '@raw//:n.txt'], deps = ['@bazel_tools//tools/python/runfiles', '@rules_python//python/runfiles'])\n\
+         sh_test(name = 'sh', srcs = ['t.sh'], data = ['d.txt'], args = ['$(WORD)'], deps = ['@bazel_tools//tools/bash/runfiles'])\n\
+         sh_test(name = 'lacks', srcs = ['t.sh'], data = ['downloaded.bin'])",
+    );
+    ws.run(3, &["--define=WORD=seven"]).has(":t", "passed", "").has(":sh", "passed", "").has(
+        ":lacks",
+        "error",
+        "downloaded.bin",
+    );
+    ws.run(3, &["//:sh"]).has(":sh", "error", "--define WORD=VALUE");
 }

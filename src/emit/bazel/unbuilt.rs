@@ -32,7 +32,7 @@ pub fn rule(target: &Target, name: &str, attributes: Attributes) -> Result<Rule>
     if class.name.get().is_none_or(|name| name.starts_with('_')) {
         let advice = if target.kind.is_test() { "test_rule(...) or prebuilt(...)" } else { "prebuilt(...)" };
         bail!(target.error(format!(
-            "no BUILD file can load its rule, {}; in WORKSPACE, replace it with {advice}",
+            "no BUILD file can load its rule, {}; in WORKSPACE.rulegen, replace it with {advice}",
             class.name()
         )));
     }
@@ -99,7 +99,7 @@ impl Translator<'_> {
             return Ok(None);
         } else if test.class().is_some_and(|class| class.file.is_some()) {
             bail!(test.error(format!(
-                "rulegen has to start it, so WORKSPACE needs test_rule(name = \"{}\", ...)",
+                "rulegen has to start it, so WORKSPACE.rulegen needs test_rule(name = \"{}\", ...)",
                 test.kind_name()
             )));
         }

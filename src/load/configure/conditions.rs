@@ -25,7 +25,8 @@ fn option(name: &str) -> Option<&'static str> {
     match name {
         "cpu" | "host_cpu" => Some(if ARCH == "x86_64" { "k8" } else { ARCH }),
         "compilation_mode" => Some("fastbuild"),
-        "stamp" | "collect_code_coverage" => Some("false"),
+        "dynamic_mode" => Some("default"),
+        "stamp" | "collect_code_coverage" | "force_pic" => Some("false"),
         _ => None,
     }
 }
@@ -143,6 +144,7 @@ impl Linker<'_> {
 
     /// A condition or a flag. `values` are those that `--define` could give it instead.
     fn declared(&mut self, label: &Label, values: &str) -> Result<Target> {
+        self.graph.condition_packages.insert(label.package().to_owned());
         let target = self.fetch(label).map(|id| self.graph[id].clone());
         let problem = match &target {
             Ok(target) => target.obstacle().filter(|_| target.kind == Kind::Unloaded),

@@ -9,7 +9,7 @@ use anyhow::Result;
 use super::arguments;
 use super::link::Linker;
 use crate::graph::{Attr, Kind, Target, TargetId, Value};
-use crate::spec::{BuiltFile, Obstacle};
+use crate::spec::{BuiltFile, Obstacle, RunfilesLibrary};
 
 /// What says how a target is made, and so means nothing once it is made.
 const RECIPE: [Attr; 9] = [
@@ -103,7 +103,7 @@ impl Linker<'_> {
         Ok(())
     }
 
-    fn use_prebuilt(&mut self, target: &mut Target, built: BuiltFile) -> Result<()> {
+    fn use_prebuilt(&mut self, target: &mut Target, mut built: BuiltFile) -> Result<()> {
         let is_exact = self.workspace.settings.prebuilts.is_exact(&target.label);
         if let Some(file) = built.file.as_ref().filter(|_| !is_exact)
             && let Some(other) = self.built.insert(file.clone(), target.label.clone())
@@ -111,6 +111,14 @@ impl Linker<'_> {
             anyhow::bail!(
                 "a prebuilt pattern gives {file} both to it and to {other}; use {{package}} in the path"
             );
+        }
+        // A test that has not been built must not turn into a system's program of that name.
+        if let Some(file) = built
+            .file
+            .as_mut()
+            .filter(|file| !is_exact && target.label.repository().is_none() && !file.contains('/'))
+        {
+            file.insert_str(0, "./");
         }
         // Only compiled code brings the `data` of its `deps` along.
         let (is_compiled, is_installed) = (target.kind.is_other(), built.file.is_none());
@@ -171,10 +179,9 @@ impl Linker<'_> {
         // The packages of missing repositories come from the caller's Python.
         if target.kind.is_python() && target.get(Attr::Deps).is_some() {
             let (layout, prebuilts) = (&self.workspace.layout, &self.workspace.settings.prebuilts);
-            let present = target
-                .labels(Attr::Deps)
-                .iter()
-                .filter(|dep| layout.absence(dep).is_none() || prebuilts.is_exact(dep));
+            let present = target.labels(Attr::Deps).iter().filter(|dep| {
+                layout.absence(dep).is_none() || prebuilts.is_exact(dep) || RunfilesLibrary::of(dep).is_some()
+            });
             target.set(Attr::Deps, Value::Labels(present.cloned().collect()));
         }
         let is_given =

@@ -104,7 +104,15 @@ impl<'v> StarlarkValue<'v> for Operator {
             {
                 Ok(heap.alloc(AllocList(left.iterate(heap)?.chain(right.iterate(heap)?).collect::<Vec<_>>())))
             }
-            Some(unknown) => Ok(unknown.like(Role::Value, heap)),
+            Some(unknown) => {
+                // The result stands for the first alone.
+                [left, right]
+                    .into_iter()
+                    .skip_while(|side| Unknown::within(*side).is_none())
+                    .skip(1)
+                    .for_each(Unknown::mark_used);
+                Ok(unknown.like(Role::Value, heap))
+            }
             None => self.apply(left, right, heap),
         }
     }
@@ -213,7 +221,7 @@ fn functions(builder: &mut GlobalsBuilder) {
         eval: &mut Evaluator<'v, '_, '_>,
     ) -> anyhow::Result<NoneType> {
         if let Some(result) = Unknown::within(value).filter(|unknown| unknown.role == Role::Result) {
-            result.note_call(None, false, eval);
+            Unknown { is_used: Default::default(), ..result.clone() }.note_call(None, None, eval);
         }
         Ok(NoneType)
     }

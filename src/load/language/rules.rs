@@ -157,8 +157,12 @@ where
             let own: Vec<_> = named.iter().copied().filter(is_own).collect();
             let changes = DictRef::from_value(eval.eval_function(self.initializer.to_value(), &[], &own)?);
             for (name, value) in changes.iter().flat_map(|changes| changes.iter()) {
-                let name =
-                    name.unpack_str().ok_or_else(|| anyhow!("an initializer returns attributes by name"))?;
+                let own = name.unpack_str().filter(|name| *name == "name" || class.declared(name).is_some());
+                let name = own.ok_or_else(|| {
+                    anyhow!(
+                        "an initializer can only set the attributes that its rule declares, and not {name}"
+                    )
+                })?;
                 named.retain(|(known, _)| *known != name);
                 named.push((name, value));
             }

@@ -3,6 +3,7 @@
 //! It can be passed on. [`super::guards`] keeps it from deciding anything.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::anyhow;
 use starlark::collections::StarlarkHasher;
@@ -27,6 +28,8 @@ simple! {
         /// Names the load, and says how to supply its repository.
         origin: Arc<str>,
         role: Role,
+        /// Whether an attribute or another call has got it, or something made of it.
+        is_used: Arc<AtomicBool>,
     }
 }
 
@@ -35,7 +38,7 @@ pub enum Role {
     Value,
     /// In a list, it stands for any number of items.
     Items,
-    /// What a call with no `name` returned. If that is dropped, the call was made to declare something.
+    /// What a call returned that was given nothing like a name. If that is dropped, the call was made to declare something.
     Result,
     /// It equals every other, so that one look into a dict shows whether any key is unknown.
     Probe,
@@ -45,7 +48,12 @@ shown!(Unknown, |this| format!("<{}>", this.origin));
 
 impl Unknown {
     pub fn new(symbol: &str, origin: String) -> Unknown {
-        Unknown { symbol: symbol.to_owned(), origin: origin.into(), role: Role::Value }
+        Unknown {
+            symbol: symbol.to_owned(),
+            origin: origin.into(),
+            role: Role::Value,
+            is_used: Arc::default(),
+        }
     }
 
     pub fn like<'v>(&self, role: Role, heap: Heap<'v>) -> Value<'v> {
@@ -60,8 +68,7 @@ impl Unknown {
     /// What keeps the length of `value` from being known.
     pub fn in_length<'v>(value: Value<'v>, heap: Heap<'v>) -> Option<&'v Unknown> {
         if let Some(dict) = DictRef::from_value(value) {
-            let probe =
-                heap.alloc(Unknown { symbol: String::new(), origin: Arc::default(), role: Role::Probe });
+            let probe = heap.alloc(Unknown { role: Role::Probe, ..Unknown::new("", String::new()) });
             dict.get(probe).ok()??;
             return dict.keys().find_map(Unknown::from_value);
         }
@@ -71,16 +78,24 @@ impl Unknown {
 
     /// The first one anywhere in `value`.
     pub fn within(value: Value<'_>) -> Option<&Unknown> {
-        Unknown::search(value, DEEPEST)
+        Unknown::search(value, DEEPEST, |_| true)
     }
 
-    fn search(value: Value<'_>, depth: usize) -> Option<&Unknown> {
+    pub fn mark_used(value: Value<'_>) {
+        Unknown::search(value, DEEPEST, |unknown| {
+            unknown.is_used.store(true, Ordering::Relaxed);
+            false
+        });
+    }
+
+    fn search(value: Value<'_>, depth: usize, is_wanted: fn(&Unknown) -> bool) -> Option<&Unknown> {
         if value.unpack_str().is_some() || depth == 0 {
             return None;
         }
-        let below = |value| Unknown::search(value, depth - 1);
+        let below = |value| Unknown::search(value, depth - 1, is_wanted);
         let among = |values: &[_]| values.iter().copied().find_map(below);
         Unknown::from_value(value)
+            .filter(|unknown| is_wanted(unknown))
             .or_else(|| among(items(value)?))
             .or_else(|| DictRef::from_value(value)?.iter().find_map(|(key, value)| among(&[key, value])))
             .or_else(|| Struct::from_value(value)?.fields.values().copied().find_map(below))
@@ -91,8 +106,13 @@ impl Unknown {
             })
     }
 
-    /// Notes in the package that a call of this may have declared targets.
-    pub fn note_call(&self, name: Option<&str>, is_manual: bool, eval: &Evaluator) {
+    /// Notes in the package that a call of this may have declared targets, unless its result gets used.
+    pub fn note_call(&self, name: Option<&str>, given: Option<&Given>, eval: &Evaluator) {
+        let given = |key| given.and_then(|given| given.get(key));
+        let is_manual =
+            given("tags").and_then(items).into_iter().flatten().any(|tag| tag.unpack_str() == Some("manual"));
+        let is_for_tests =
+            ["flaky", "shard_count", "size", "timeout"].into_iter().any(|key| given(key).is_some());
         let Ok(mut package) = Context::of(eval).package() else { return };
         let stack = eval.call_stack();
         let place = stack.frames.iter().find_map(|frame| frame.location.as_ref());
@@ -100,15 +120,16 @@ impl Unknown {
         let rule = self.symbol.rsplit('.').next().unwrap_or_default();
         let says_test = |text: &str| ["test", "tests", "suite"].iter().any(|end| text.ends_with(end));
         let is_library = rule.ends_with("library") || rule.ends_with("binary");
-        let is_test =
-            !is_manual && !is_library && (rule.split('_').any(says_test) || name.is_some_and(says_test));
+        let is_test = !is_manual
+            && !is_library
+            && (rule.split('_').any(says_test) || name.is_some_and(says_test) || is_for_tests);
         let call = UnloadedCall {
             symbol: self.symbol.clone(),
             place: place.unwrap_or_default(),
             origin: self.origin.clone(),
             is_test,
         };
-        package.unloaded.push((name.map(str::to_owned), call));
+        package.unloaded.push((name.map(str::to_owned), call, self.is_used.clone()));
     }
 }
 
@@ -122,19 +143,33 @@ impl<'v> StarlarkValue<'v> for Unknown {
     ) -> starlark::Result<Value<'v>> {
         let given = Given::of(args, eval)?;
         let mutates = self.symbol.rsplit_once('.').is_some_and(|(_, method)| MUTATORS.contains(&method));
-        let Some(name) = given.get("name").filter(|_| !mutates) else {
-            return Ok(self.like(if mutates { Role::Value } else { Role::Result }, eval.heap()));
-        };
-        let tags = given.get("tags").and_then(items).unwrap_or_default();
-        self.note_call(name.unpack_str(), tags.iter().any(|tag| tag.unpack_str() == Some("manual")), eval);
-        Ok(self.like(Role::Value, eval.heap()))
+        given
+            .positional
+            .iter()
+            .chain(given.named.iter().map(|(_, value)| value))
+            .for_each(|value| Unknown::mark_used(*value));
+        self.is_used.store(true, Ordering::Relaxed);
+        let result = Unknown { is_used: Arc::default(), ..self.clone() };
+        let first = given.positional.first().and_then(|first| first.unpack_str());
+        match given.get("name") {
+            _ if mutates => {}
+            // This one counts whatever becomes of the result.
+            Some(name) => Unknown { is_used: Arc::default(), ..self.clone() }.note_call(
+                name.unpack_str(),
+                Some(&given),
+                eval,
+            ),
+            None if first.is_some() => result.note_call(first, Some(&given), eval),
+            None => return Ok(result.like(Role::Result, eval.heap())),
+        }
+        Ok(result.like(Role::Value, eval.heap()))
     }
 
     fn get_attr(&self, field: &str, heap: Heap<'v>) -> Option<Value<'v>> {
         Some(heap.alloc(Unknown {
             symbol: format!("{}.{field}", self.symbol),
-            origin: self.origin.clone(),
             role: Role::Value,
+            ..self.clone()
         }))
     }
 

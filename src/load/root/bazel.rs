@@ -10,11 +10,11 @@ use starlark::values::none::{NoneOr, NoneType};
 
 use crate::label::{self, Label};
 use crate::load::context::Context;
-use crate::load::language::{Given, Inert};
+use crate::load::language::{Given, Inert, label_text};
 use crate::load::{built_in, glob};
 
 const IGNORED: &str = "
-    android_ndk_repository android_sdk_repository bind new_local_repository register_execution_platforms
+    android_ndk_repository android_sdk_repository bind register_execution_platforms
     register_toolchains";
 
 /// WORKSPACE has these, and a macro has them in `native`.
@@ -39,7 +39,28 @@ fn add_repository(name: &str, path: &str, context: &Context) -> anyhow::Result<(
 
 #[starlark_module]
 fn repositories(builder: &mut GlobalsBuilder) {
-    const bazel_version: &str = "8.0.0";
+    const __workspace_dir__: &str = ".";
+
+    fn new_local_repository<'v>(
+        args: &Arguments<'v, '_>,
+        eval: &mut Evaluator<'v, '_, '_>,
+    ) -> starlark::Result<NoneType> {
+        let (given, context) = (Given::of(args, eval)?, Context::of(eval));
+        let name = text(&given, "name")?;
+        let build = match given.get("build_file").and_then(label_text) {
+            Some(file) => context
+                .layout
+                .read(&Label::parse(file, "", &context.declared.borrow().settings.own_names)?.path())?,
+            None => text(&given, "build_file_content")?.to_owned(),
+        };
+        add_repository(name, text(&given, "path")?, context)?;
+        context
+            .declared
+            .borrow_mut()
+            .build_files
+            .insert(format!("{}/{name}/BUILD.bazel", label::EXTERNAL), build);
+        Ok(NoneType)
+    }
 
     fn local_repository<'v>(
         #[starlark(require = named)] name: &str,

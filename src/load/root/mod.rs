@@ -69,11 +69,11 @@ fn of_bazel(layout: &Arc<Layout>, own: Option<&str>) -> Result<Declarations> {
     {
         evaluate_leniently(layout, path, &modules, &GUARDED_WORKSPACE, &context)?;
     }
-    let Declarations { settings, nested, apparent, .. } = context.declared.into_inner();
+    let Declarations { settings, nested, apparent, build_files, .. } = context.declared.into_inner();
     let Settings { name, own_names, module, is_bazels, repositories, .. } = settings;
     let module = module.or(done.iter().any(|path| path == MODULE_FILE).then(Default::default));
     let settings = Settings { name, own_names, module, is_bazels, repositories, ..Settings::default() };
-    Ok(Declarations { settings, nested, apparent, ..Declarations::default() })
+    Ok(Declarations { settings, nested, apparent, build_files, ..Declarations::default() })
 }
 
 /// A WORKSPACE that loads something and has none of rulegen's settings, even misspelt, is Bazel's.

@@ -175,6 +175,7 @@ pub fn functions(builder: &mut GlobalsBuilder) {
         let required: Vec<Requirement> =
             require.items.iter().map(|text| text.parse()).collect::<Result<_>>()?;
         let mut promises = Promises { required, min_passed: min_passed as usize, ..Promises::default() };
+        let mut assumed = Vec::new();
         if let Some(settings) = known(eval) {
             for requirement in &promises.required {
                 settings.drivers.named(requirement.driver.as_str())?;
@@ -182,10 +183,12 @@ pub fn functions(builder: &mut GlobalsBuilder) {
             if let NoneOr::Other(path) = devices {
                 context.layout.consult(&path);
                 let inventory = probe::read_inventory(&context.layout.root.join(&path), &settings.drivers);
-                promises.offer(&inventory.context("the lane's \"devices\"")?);
+                let inventory = inventory.context("the lane's \"devices\"")?;
+                promises.offer(&inventory);
+                assumed = inventory.devices;
             }
         }
-        let lane = Lane { tag_filters: tag_filters.items, promises };
+        let lane = Lane { tag_filters: tag_filters.items, promises, devices: assumed };
         insert_once(&mut context.declared.borrow_mut().settings.lanes, "lane", name, lane)
     }
 }

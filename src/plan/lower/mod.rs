@@ -18,7 +18,7 @@ use super::{Action, ActionId, Genrule, Origins, Plan, ProgramKind, SetId, Settin
 use crate::graph::{Attr, Graph, Kind, Target, TargetError, TargetId, Value};
 use crate::label;
 use crate::load::{Selection, Workspace};
-use crate::spec::Obstacle;
+use crate::spec::{Conduct, Obstacle};
 
 struct Lowering<'a> {
     workspace: &'a Workspace,
@@ -147,7 +147,8 @@ impl<'a> Lowering<'a> {
         if target.kind == Kind::Genrule {
             let cmd = target.text(Attr::CmdBash).or(target.text(Attr::Cmd)).unwrap_or_default();
             let outs = target.labels(Attr::Outs).iter().map(|out| out.path()).collect();
-            let genrule = Genrule { script: self.expander(target, &[]).script(cmd)?, outs };
+            let never_cached = Conduct::of(target.tags()).is_ok_and(|conduct| conduct.never_cached);
+            let genrule = Genrule { script: self.expander(target, &[]).script(cmd)?, outs, never_cached };
             return self.with_inputs(target, Work::Genrule(genrule));
         }
         let fixtures = self.fixtures_of(target, target)?;
@@ -159,7 +160,13 @@ impl<'a> Lowering<'a> {
     where
         'a: 'b,
     {
-        Expander { graph: self.graph, target, settings: &self.workspace.settings, fixtures }
+        Expander {
+            graph: self.graph,
+            target,
+            settings: &self.workspace.settings,
+            defines: &self.workspace.options.defines,
+            fixtures,
+        }
     }
 
     /// A test also waits for the genrules of its fixtures and its reference.

@@ -73,6 +73,17 @@ impl<'a> Lowering<'a> {
             judging: None,
             fixtures: Vec::new(),
             env_inherit: texts(Attr::EnvInherit),
+            source: target
+                .source()
+                .filter(|_| {
+                    target.backend().is_some() && !target.label.name().contains("__target_backends__")
+                })
+                .cloned(),
+            params: if let Some(Value::Text(params)) = target.get(Attr::Params) {
+                Some(params.clone())
+            } else {
+                None
+            },
             obstacle: None,
         }
     }

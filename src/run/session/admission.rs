@@ -21,7 +21,6 @@ impl Session<'_> {
     /// `roots` are in the order of the plan, so a reference that is one comes before its tests.
     pub(super) fn decide_all(&mut self, roots: &[ActionId]) {
         roots.iter().for_each(|id| self.decide(*id));
-        self.regroup();
     }
 
     fn decide(&mut self, id: ActionId) {
@@ -78,11 +77,24 @@ impl Session<'_> {
             self.open_mut(before).dependents.push(id);
         }
         if awaited.is_empty() {
-            self.begin(id);
+            self.ready.push(id);
         }
     }
 
+    /// Nothing begins before all have been decided, since what is cached ends at once. Returns whether any was ready.
+    pub(super) fn begin_the_ready(&mut self) -> bool {
+        let ready = std::mem::take(&mut self.ready);
+        ready.iter().for_each(|id| self.begin(*id));
+        !ready.is_empty()
+    }
+
     fn begin(&mut self, id: ActionId) {
+        if let Some(outcome) = self.stopped.is_none().then(|| self.reuse(id)).flatten()
+            && let Some(open) = self.open.remove(&id)
+        {
+            open.tally.tasks(id).for_each(|mut task| self.leave_fixtures(&mut task));
+            return self.close(id, outcome, open.dependents);
+        }
         for task in self.open[&id].tally.tasks(id) {
             if self.action(id).fixtures().is_empty() {
                 self.restart(task)
@@ -138,6 +150,7 @@ impl Session<'_> {
         {
             let outcome = open.tally.into_outcome();
             is_trouble |= outcome.status.is_trouble();
+            self.attempted.push((task.action, self.record.outcomes.len()));
             self.close(task.action, outcome, open.dependents);
         }
         if is_trouble && self.run.options.fail_fast {
@@ -164,7 +177,7 @@ impl Session<'_> {
             } else if let Some(open) = self.open.get_mut(&id) {
                 open.blockers -= 1;
                 if open.blockers == 0 {
-                    self.begin(id);
+                    self.ready.push(id);
                 }
             }
         }

@@ -125,7 +125,7 @@ impl<'a> Session<'a> {
         self.action(id).fixture().expect("a plan's fixtures have been checked")
     }
 
-    fn is_shared(&self, id: ActionId) -> bool {
+    pub(super) fn is_shared(&self, id: ActionId) -> bool {
         self.fixture(id).cache && !self.run.options.no_fixture_cache
     }
 
@@ -159,14 +159,6 @@ impl<'a> Session<'a> {
         self.fixtures.numbers += 1;
         let own = if shared.len() < all.len() { self.fixtures.numbers } else { 0 };
         self.fixtures.waiting.entry((shared, own)).or_default().push(task);
-    }
-
-    /// Sorts the waiting tasks again, now that every user has been counted.
-    pub(super) fn regroup(&mut self) {
-        std::mem::take(&mut self.fixtures.waiting)
-            .into_values()
-            .flatten()
-            .for_each(|task| self.await_admission(task));
     }
 
     /// Lets the next group begin, if that makes no new fixture or few groups are under way.
@@ -227,7 +219,16 @@ impl<'a> Session<'a> {
         uses.iter().for_each(|used| self.fixtures.instances[*used].users += 1);
         let instance = &mut self.fixtures.instances[id];
         (instance.state, instance.uses) = (State::Queued, uses);
+        if self.reuse_fixture(id) && self.read_env(id).is_ok() {
+            self.fixtures.instances[id].state = State::Made;
+            return self.wake_waiters(id);
+        }
         self.requeue_set_up(id);
+    }
+
+    fn wake_waiters(&mut self, id: InstanceId) {
+        let waiters = std::mem::take(&mut self.fixtures.instances[id].waiters);
+        waiters.into_iter().for_each(|task| self.gather_fixtures(task));
     }
 
     pub(super) fn requeue_set_up(&mut self, id: InstanceId) {
@@ -284,8 +285,8 @@ impl<'a> Session<'a> {
         let label = &self.action(self.fixtures[id].action).label;
         let (status, reason) = match (attempt.status, self.read_env(id)) {
             (Status::Passed, Ok(())) => {
-                let waiters = std::mem::take(&mut self.fixtures.instances[id].waiters);
-                return waiters.into_iter().for_each(|task| self.gather_fixtures(task));
+                self.keep_fixture(id);
+                return self.wake_waiters(id);
             }
             (Status::Cancelled, _) => (Status::Cancelled, attempt.reason),
             (Status::Skipped, _) => (Status::Skipped, format!("the fixture {label} {}", attempt.reason)),

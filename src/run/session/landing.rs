@@ -98,7 +98,9 @@ impl Session<'_> {
         let devices = places.iter().map(|at| self.resources.names[*at].clone()).collect();
         let facts_from =
             self.deciding_devices(item, places).iter().map(|device| device.name.clone()).collect();
+        let now = std::time::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_millis() as u64);
         let attempt = Attempt {
+            span: Some([now.saturating_sub((duration_s * 1e3) as u64), now]),
             checks_failed: false,
             missing_message: None,
             facts_from,

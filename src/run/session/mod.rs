@@ -8,6 +8,7 @@ mod checks;
 mod fixtures;
 mod landing;
 mod launch;
+mod reuse;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -22,6 +23,7 @@ use super::resources::Resources;
 use super::scheduler::{Demand, Grant, Scheduler};
 use super::tally::{Tally, Task};
 use super::{History, Options};
+use crate::cache::Keys;
 use crate::device::{Device, Machine, Needs};
 use crate::event::{Attempt, Event, Fault, Outcome, Record};
 use crate::judge::Judge;
@@ -104,6 +106,12 @@ struct Session<'a> {
     suspects: FxHashMap<usize, ActionId>,
     /// The outcomes of the tests that others are compared with.
     references: FxHashMap<ActionId, Outcome>,
+    /// Only with `--cache`.
+    keys: Option<Keys<'a>>,
+    /// The actions that have nothing more to wait for, and have not begun.
+    ready: Vec<ActionId>,
+    /// Those that have run, each with its place in the record.
+    attempted: Vec<(ActionId, usize)>,
 }
 
 /// Runs `roots`, and the genrules and fixtures of those that can run here.
@@ -133,6 +141,12 @@ pub fn execute(run: &Run, roots: &[ActionId], report: &mut dyn FnMut(&Event)) ->
         waiting: FxHashMap::default(),
         suspects: FxHashMap::default(),
         references: FxHashMap::default(),
+        keys: options.cache.as_ref().map(|store| {
+            let settings = format!("{:?}", (&options.timeouts_s, options.run_excluded, &options.inherited));
+            Keys::new(plan, machine, setup, store, settings)
+        }),
+        ready: Vec::new(),
+        attempted: Vec::new(),
     };
     session.record.interrupted = session.stopped.is_some();
     let devices: Vec<&Device> = machine.devices.iter().collect();
@@ -140,6 +154,7 @@ pub fn execute(run: &Run, roots: &[ActionId], report: &mut dyn FnMut(&Event)) ->
     session.decide_all(roots);
     session.drive()?;
     session.blame_failed_teardowns();
+    session.keep_passes();
     session.record.outcomes.sort_by(|a, b| a.label.cmp(&b.label));
     Ok(session.record)
 }
@@ -162,7 +177,7 @@ impl Settlement {
 impl<'a> Session<'a> {
     fn drive(&mut self) -> Result<()> {
         loop {
-            while self.drop_the_hopeless() || self.admit_a_group(false) {}
+            while self.begin_the_ready() || self.drop_the_hopeless() || self.admit_a_group(false) {}
             self.start_what_can()?;
             let refused = self.resources.leases.end_round();
             if self.pool.is_idle() && !refused {

@@ -1,0 +1,107 @@
+//! The flags that keep a part of what the patterns and the filters have selected.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Context;
+
+use super::{Blame, Result, fail};
+use crate::event::Code;
+use crate::git;
+use crate::graph::{Attr, Target, TargetId};
+use crate::label::{self, Label};
+use crate::load::{OUTPUT_FOLDER, Selection, Workspace};
+use crate::plan::{self, ActionId, Plan};
+use crate::run::Failures;
+use crate::spec::{Extent, Portion, Shard};
+
+#[derive(clap::Args, Default)]
+#[command(next_help_heading = "Selection")]
+pub struct Narrow {
+    /// Keep the tests that went wrong when they last ran
+    #[arg(long)]
+    pub last_failed: bool,
+    /// Keep the tests that depend on a file which differs from this git revision
+    #[arg(long, value_name = "REV")]
+    changed_since: Option<String>,
+    /// Keep part I of N. The parts are complete and disjoint
+    #[arg(long, value_name = "I/N")]
+    shard: Option<Shard>,
+    /// The folder that holds rulegen-out, if it is not the workspace root.
+    #[arg(skip)]
+    pub beside: Option<PathBuf>,
+}
+
+impl Narrow {
+    pub fn failures(&self, root: &Path) -> Failures {
+        Failures::read(&self.beside.as_deref().unwrap_or(root).join(OUTPUT_FOLDER))
+    }
+
+    pub fn apply(&self, workspace: &Workspace, selection: &mut Selection) -> Result<()> {
+        if self.extent().is_whole() {
+            return Ok(());
+        }
+        let mut tests: Vec<TargetId> = selection.tests().collect();
+        let Selection { graph, rules, portion } = selection;
+        if self.last_failed {
+            let failures = self.failures(&workspace.layout.root);
+            tests.retain(|id| failures.has(&graph[*id].label));
+        }
+        if let Some(revision) = &self.changed_since {
+            let files = git::changed_since(&workspace.layout.root, revision)
+                .context("--changed-since")
+                .blame(Code::Usage)?;
+            workspace.link(graph, tests.clone())?;
+            let of_pytest = |test: &Target| match test.source().filter(|_| test.get(Attr::Runner).is_some()) {
+                Some(source) => plan::pytest_candidates(label::parent(&source.path())).collect(),
+                None => Vec::new(),
+            };
+            let affected = workspace.affected(graph, &files, of_pytest);
+            tests.retain(|id| affected.contains(id));
+        }
+        let graph = &*graph;
+        portion.shard = self
+            .shard
+            .map(|shard| (shard, shard.deal(&mut tests, |id| (graph[*id].backend(), &graph[*id].label))));
+        tests.sort_unstable();
+        rules.retain(|id| !graph[*id].kind.is_test() || tests.binary_search(id).is_ok());
+        Ok(())
+    }
+
+    pub fn apply_to_plan(
+        &self,
+        plan: &Plan,
+        root: &Path,
+        tests: &mut Vec<ActionId>,
+        portion: &mut Portion,
+    ) -> Result<()> {
+        if self.changed_since.is_some() {
+            return fail(Code::Usage, "--changed-since needs the definitions, which a plan does not have");
+        } else if self.shard.is_some() && plan.setting.shard.is_some() {
+            return fail(Code::Usage, "this plan is one shard already");
+        } else if self.last_failed {
+            let failures = self.failures(root);
+            tests.retain(|id| failures.has(&plan.actions[*id].label));
+        }
+        let describe = |id: &ActionId| -> (_, &Label) {
+            (plan.actions[*id].test().and_then(|test| test.backend.as_deref()), &plan.actions[*id].label)
+        };
+        portion.shard =
+            self.shard.map(|shard| (shard, shard.deal(tests, describe))).or(plan.setting.shard.clone());
+        Ok(())
+    }
+
+    pub fn extent(&self) -> Extent {
+        match self.shard {
+            _ if self.last_failed || self.changed_since.is_some() => Extent::Some,
+            Some(_) => Extent::Shard,
+            None => Extent::Whole,
+        }
+    }
+
+    /// The flags again.
+    pub fn flags(&self) -> Vec<String> {
+        let since = self.changed_since.as_ref().map(|revision| format!("--changed-since={revision}"));
+        let shard = self.shard.map(|shard| format!("--shard={shard}"));
+        [self.last_failed.then(|| "--last-failed".to_owned()), since, shard].into_iter().flatten().collect()
+    }
+}

@@ -1,0 +1,123 @@
+//! `rulegen report`, and the files that `run` can write too.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, ensure};
+
+use super::{Blame, Result, fail, print};
+use crate::event::Code;
+use crate::file;
+use crate::report::{self, Merge, Results};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Files that `--results` wrote, or folders in which ninja or CTest has run
+    #[arg(required = true, value_name = "RESULTS")]
+    inputs: Vec<PathBuf>,
+    /// Exit with 3 if a test that is not excluded ran nowhere
+    #[arg(long)]
+    fail_if_never_run: bool,
+    /// The lanes that must be there [default: all of WORKSPACE, if any result is a lane's]
+    #[arg(long = "lane", value_name = "NAME", value_delimiter = ',')]
+    lanes: Vec<String>,
+    /// Earlier results, to show what newly fails, passes or has stopped running
+    #[arg(long, value_name = "RESULTS")]
+    baseline: Vec<PathBuf>,
+    #[command(flatten)]
+    files: Files,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Reports")]
+pub struct Files {
+    /// Write the results as JSON
+    #[arg(long, value_name = "FILE", value_parser = parse_file)]
+    results: Option<PathBuf>,
+    /// Write JUnit XML
+    #[arg(long, value_name = "FILE", value_parser = parse_file)]
+    junit: Option<PathBuf>,
+    /// Write the matrix as one self-contained page
+    #[arg(long, value_name = "FILE", value_parser = parse_file)]
+    html: Option<PathBuf>,
+    /// Write a summary for a CI job's page
+    #[arg(long, value_name = "FILE", value_parser = parse_file)]
+    markdown: Option<PathBuf>,
+}
+
+/// With the file left out, the next word would be taken for it.
+fn parse_file(text: &str) -> anyhow::Result<PathBuf> {
+    let name = text.rsplit('/').next().unwrap_or_default();
+    let is_definition = ["BUILD", "WORKSPACE", "MODULE"]
+        .contains(&name.split('.').next().unwrap_or_default())
+        && !name.ends_with(".json");
+    ensure!(
+        !text.starts_with("//") && !text.starts_with(':') && name != "...",
+        "that is a pattern, where a file is wanted"
+    );
+    ensure!(!is_definition && !name.ends_with(".bzl"), "the results would replace a definition");
+    Ok(text.into())
+}
+
+impl Files {
+    pub fn is_empty(&self) -> bool {
+        [&self.results, &self.junit, &self.html, &self.markdown].iter().all(|path| path.is_none())
+    }
+
+    /// A report must not take the place of the results that it could be made from again.
+    pub fn check(&self) -> Result<()> {
+        let is_results =
+            |path: &&PathBuf| path.is_file() && path.extension().is_some_and(|ending| ending == "json");
+        match [&self.junit, &self.html, &self.markdown].into_iter().flatten().find(is_results) {
+            Some(path) => fail(
+                Code::Usage,
+                format!("the report would replace {}; give it a file of its own", path.display()),
+            ),
+            None => Ok(()),
+        }
+    }
+
+    /// One file that cannot be written does not cost the others.
+    pub fn write(&self, merge: &Merge, results: &dyn Fn() -> anyhow::Result<String>) -> Result<()> {
+        let makers: [(_, &dyn Fn() -> anyhow::Result<String>); 4] = [
+            (&self.results, results),
+            (&self.junit, &|| report::junit(merge)),
+            (&self.html, &|| report::html(merge)),
+            (&self.markdown, &|| Ok(report::markdown(merge))),
+        ];
+        let written: Vec<_> = makers
+            .into_iter()
+            .filter_map(|(path, make)| path.as_ref().map(|path| write(path, &make()?)))
+            .collect();
+        written.into_iter().collect::<anyhow::Result<()>>().blame(Code::Machine)
+    }
+}
+
+fn write(path: &Path, text: &str) -> anyhow::Result<()> {
+    // A link, a pipe or a device is written to, and not replaced.
+    if path.symlink_metadata().is_ok_and(|meta| !meta.is_file()) {
+        return std::fs::write(path, text).with_context(|| format!("cannot write {}", path.display()));
+    }
+    file::replace(path, text.as_bytes())
+}
+
+pub fn read_all(paths: &[PathBuf]) -> Result<Vec<Results>> {
+    use rayon::prelude::*;
+    let all: anyhow::Result<Vec<_>> = paths.par_iter().map(|path| Results::read(path)).collect();
+    Ok(all.blame(Code::Usage)?.into_iter().flatten().collect())
+}
+
+pub fn report(args: Args) -> Result {
+    args.files.check()?;
+    let (runs, baseline) = (read_all(&args.inputs)?, read_all(&args.baseline)?);
+    let mut merge = Merge::new(&runs, &args.lanes);
+    if args.fail_if_never_run {
+        merge.fail_if_never_run();
+    }
+    if !baseline.is_empty() {
+        merge.compare_with(&baseline);
+    }
+    args.files.write(&merge, &|| merge.results().json())?;
+    print(|out| out.write_all(report::merge_summary(&merge).as_bytes()))?;
+    Ok(merge.code)
+}

@@ -1,0 +1,142 @@
+//! Which targets a set of changed files can have changed.
+//!
+//! A test that is wrongly kept costs time, and one that is wrongly dropped makes a run falsely
+//! green. So wherever it cannot be known, the test is kept.
+
+use std::path::{Path, PathBuf};
+
+use rustc_hash::FxHashSet;
+
+use super::{Glob, Workspace};
+use crate::graph::{Attr, Graph, Kind, Target, TargetId};
+use crate::label::{self, Label};
+
+/// Paths of the workspace. A folder, such as a submodule, stands for all in it.
+struct Changed {
+    files: FxHashSet<String>,
+    /// The folders that hold any of those.
+    folders: FxHashSet<String>,
+}
+
+impl Changed {
+    fn touches(&self, path: &str) -> bool {
+        self.folders.contains(path)
+            || label::ancestors(path).chain([path]).any(|above| self.files.contains(above))
+    }
+}
+
+impl Workspace {
+    /// The linked targets that depend on any of the absolute paths `files`, or on a definition among them.
+    /// `implicit` gives the files that a test reads without naming them.
+    pub fn affected(
+        &self,
+        graph: &Graph,
+        files: &[PathBuf],
+        implicit: impl Fn(&Target) -> Vec<String>,
+    ) -> FxHashSet<TargetId> {
+        let changed = self.in_workspace(files);
+        if self
+            .root_files
+            .iter()
+            .any(|path| changed.files.contains(path) || self.is_changed(path, &changed, files))
+        {
+            return graph.ids().collect();
+        }
+        let stale_files = self.modules.loaders_of(|path| self.is_changed(path, &changed, files));
+        let is_stale = |package: &&str| {
+            self.layout.build_files(package).any(|path| stale_files.contains(&path) || changed.touches(&path))
+                || self.glob_has_changed(graph, package, &changed)
+        };
+        let stale: FxHashSet<&str> = graph.packages().filter(is_stale).collect();
+        let conditions_are_stale =
+            graph.condition_packages.iter().any(|package| stale.contains(package.as_str()));
+        let is_source = |id: &TargetId| matches!(graph[*id].kind, Kind::SourceFile | Kind::Missing);
+        let of_tests: FxHashSet<String> = graph
+            .ids()
+            .filter(|id| is_source(id) && graph.users(*id).next().is_some())
+            .map(|id| graph[id].label.path())
+            .collect();
+        // Nobody knows what a prebuilt file is made from.
+        let may_be_built_in =
+            files.len() > changed.files.iter().filter(|path| of_tests.contains(*path)).count();
+        let is_affected = |id: &TargetId| {
+            let target = &graph[*id];
+            if is_source(id) {
+                return graph.users(*id).next().is_some()
+                    && self.is_changed(&target.label.path(), &changed, files);
+            }
+            let mut named = Vec::new();
+            target.collect_written_labels(&mut named);
+            stale.contains(target.label.package())
+                || (may_be_built_in && target.prebuilt().is_some())
+                || target.obstacle().is_some()
+                || (conditions_are_stale
+                    && target.written().any(|(name, _, value)| {
+                        value.is_deferred() || name == Attr::TargetCompatibleWith.name()
+                    }))
+                || (target.kind.is_other() && named.iter().any(|label| changed.touches(&label.path())))
+                || implicit(target).iter().any(|path| changed.files.contains(path))
+        };
+        let mut open: Vec<TargetId> = graph.ids().filter(is_affected).collect();
+        let mut affected: FxHashSet<TargetId> = open.iter().copied().collect();
+        while let Some(id) = open.pop() {
+            open.extend(graph.users(id).filter(|user| affected.insert(*user)));
+        }
+        affected
+    }
+
+    fn in_workspace(&self, files: &[PathBuf]) -> Changed {
+        let others = self.settings.repositories.0.keys().map(|name| label::join(label::EXTERNAL, name));
+        let mut changed = FxHashSet::default();
+        for mount in others.chain([String::new()]) {
+            let Ok(folder) = self.layout.locate(&mount).canonicalize() else { continue };
+            let inside = |file: &PathBuf| {
+                file.strip_prefix(&folder)
+                    .ok()
+                    .map(Path::to_string_lossy)
+                    .map(|path| label::join(&mount, &path))
+            };
+            changed.extend(files.iter().filter_map(inside));
+            changed.extend(files.iter().any(|file| folder.starts_with(file)).then_some(mount));
+        }
+        Changed {
+            folders: changed.iter().flat_map(|path| label::ancestors(path)).map(str::to_owned).collect(),
+            files: changed,
+        }
+    }
+
+    /// Whether the path has changed, or what it leads to through links.
+    fn is_changed(&self, path: &str, changed: &Changed, files: &[PathBuf]) -> bool {
+        let through_links = || {
+            let written = self.layout.locate(path);
+            let real = written.canonicalize().ok().filter(|real| *real != written);
+            real.is_some_and(|real| {
+                files.iter().any(|file| file.starts_with(&real) || real.starts_with(file))
+            })
+        };
+        changed.touches(path) || through_links()
+    }
+
+    /// A file that a glob has found and a target uses is that target's business. Any other change
+    /// to what a glob finds can have changed any target of the package.
+    fn glob_has_changed(&self, graph: &Graph, package: &str, changed: &Changed) -> bool {
+        let (folder, globs) = (label::folder(package), graph.globs(package));
+        if globs.is_empty() || !changed.folders.contains(&*folder) {
+            return false;
+        }
+        let globs: Vec<Glob> = globs.iter().filter_map(|pattern| Glob::parse(pattern).ok()).collect();
+        let start = if folder.is_empty() { String::new() } else { format!("{folder}/") };
+        changed.files.iter().filter_map(|path| path.strip_prefix(&start)).any(|name| {
+            let is_used = || {
+                Label::new(package, name)
+                    .ok()
+                    .and_then(|label| graph.find(&label))
+                    .is_some_and(|id| graph[id].kind == Kind::SourceFile)
+            };
+            let moves_a_border = name.rsplit_once('/').is_some_and(|(below, file)| {
+                file.starts_with("BUILD") && globs.iter().any(|glob| glob.enters(below))
+            });
+            moves_a_border || (globs.iter().any(|glob| glob.is_match(name)) && !is_used())
+        })
+    }
+}

@@ -1,0 +1,46 @@
+//! The tests that went wrong when they last ran, for `--last-failed`.
+
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::path::Path;
+
+use anyhow::Result;
+
+use crate::event::Record;
+use crate::file;
+use crate::label::Label;
+
+const FILE: &str = "failures.json";
+
+pub struct Failures(BTreeSet<Label>);
+
+impl Failures {
+    pub fn read(output: &Path) -> Failures {
+        Failures(file::read_json(&output.join(FILE)).unwrap_or_default())
+    }
+
+    pub fn has(&self, label: &Label) -> bool {
+        self.0.contains(label)
+    }
+
+    pub fn labels(&self) -> impl Iterator<Item = &Label> {
+        self.0.iter()
+    }
+
+    /// A test stays listed until it has run well: being left out or cancelled mends nothing.
+    pub fn update(output: &Path, record: &Record) -> Result<()> {
+        // Another run may be ending too.
+        let turn = File::open(output)?;
+        turn.lock()?;
+        let (Failures(mut labels), mut changed) = (Failures::read(output), false);
+        for test in record.tests() {
+            if test.status.is_trouble() {
+                changed |= labels.insert(test.label.clone());
+            } else if test.status.is_green() && (test.has_run() || test.excluded || !test.attempts.is_empty())
+            {
+                changed |= labels.remove(&test.label);
+            }
+        }
+        if changed { file::replace(&output.join(FILE), &serde_json::to_vec(&labels)?) } else { Ok(()) }
+    }
+}
