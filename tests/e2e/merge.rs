@@ -105,3 +105,45 @@ fn a_baseline_shows_what_newly_fails_passes_or_has_stopped_running() {
     output.says("Stopped running (1)\n  //p:s__b__target_backends__cuda\n");
     assert!(ws.read("m.md").contains("### Stopped running (1)"));
 }
+
+/// The lanes and the commands of docs/ci.md, with inventories for machines.
+#[test]
+fn the_ci_page_works_as_it_is_written() {
+    let (page, mut ws) = (include_str!("../../docs/ci.md"), Workspace::new());
+    let gpu = |name: &str, driver: &str| json!({"name": name, "drivers": {driver: name}, "software": driver == "vulkan"});
+    let machines = [
+        ("cpu", json!([gpu("pipe", "vulkan")])),
+        ("nvidia", json!([gpu("0", "cuda"), gpu("1", "cuda")])),
+        ("amd", json!([gpu("0", "hip")])),
+    ];
+    ws.file(
+        "WORKSPACE",
+        page.lines().filter(|line| line.starts_with("lane(")).collect::<Vec<_>>().join("\n"),
+    );
+
+    for (lane, devices) in &machines {
+        ws.file(&format!("ci/{lane}.json"), json!({ "devices": devices }).to_string());
+    }
+    let commands: Vec<String> = page
+        .lines()
+        .filter_map(|line| Some(line.split_once("- run: rulegen")?.1))
+        .map(|rest| format!("$RULEGEN{rest}"))
+        .collect();
+    ws.script("p/t.sh", "").build("p", "e2e_test_suite(name = 's', srcs = ['t.sh'], backends = ['cpu', 'vulkan', 'cuda', 'hip'], params = {'n': [1, 2]})");
+    ws.env.insert("GITHUB_STEP_SUMMARY", "summary.md".into());
+    for (lane, devices) in machines {
+        ws.devices(devices);
+        for shard in ["1", "2"] {
+            ws.tool(
+                "bash",
+                &[
+                    "-c",
+                    &commands[0].replace("${{ matrix.lane }}", lane).replace("${{ matrix.shard }}", shard),
+                ],
+            )
+            .is(0);
+        }
+    }
+    ws.tool("bash", &["-c", &commands[1..].join(" && ")]).is(0).says("8 tests: 8 passed").says("0 findings");
+    assert!(ws.read("summary.md").starts_with("## ✅ Passed"));
+}
