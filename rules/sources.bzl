@@ -1,6 +1,6 @@
 """How a suite's source becomes the program of a test, or the data of one."""
 
-PYTHON_ONLY = ["imports", "legacy_create_init", "python_version", "runner", "srcs_version"]
+PYTHON_ONLY = ["imports", "legacy_create_init", "preload", "python_version", "runner", "srcs_version"]
 
 def _text(value):
     return rulegen.label(value) if type(value) == "Label" else str(value)

@@ -46,7 +46,7 @@ pub enum Event<'a> {
 }
 
 /// How an attempt ended, before anyone has judged it.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Ending {
     /// An error means that rulegen could not start it, or lost part of what it did.
     pub exit: Result<Exit, String>,
@@ -57,10 +57,12 @@ pub struct Ending {
     pub lapse: Option<Lapse>,
     /// The worker's process id, if a fixture's set-up has left processes running under it.
     pub server: Option<i32>,
+    /// Whether the worker takes no more jobs.
+    pub is_last: bool,
 }
 
 /// A duty that an action did not do, whatever its exit code.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Lapse {
     PrematureExit,
     ShardingIgnored,
@@ -213,6 +215,7 @@ impl Ending {
             outputs: None,
             lapse: None,
             server: None,
+            is_last: false,
         }
     }
 }

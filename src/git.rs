@@ -19,12 +19,19 @@ fn commit(folder: &Path, revision: &str) -> Result<String> {
     Ok(String::from_utf8(id)?.trim().to_owned())
 }
 
-/// `RULEGEN_REVISION`, or else the commit that is checked out, if there is one.
+/// `RULEGEN_REVISION`, or else the commit that is checked out, with a digest of any changes to it.
 pub fn revision(root: &Path) -> Option<String> {
-    std::env::var("RULEGEN_REVISION")
-        .ok()
-        .filter(|given| !given.is_empty())
-        .or_else(|| commit(root, "HEAD").ok())
+    let of_checkout = || {
+        let id = commit(root, "HEAD").ok()?;
+        let changes =
+            git(root, &["diff-index", "--patch", "--full-index", "--no-ext-diff", "HEAD", "--"]).ok()?;
+        Some(if changes.is_empty() {
+            id
+        } else {
+            format!("dirty{}-{id}", &blake3::hash(&changes).to_hex()[..6])
+        })
+    };
+    std::env::var("RULEGEN_REVISION").ok().filter(|given| !given.is_empty()).or_else(of_checkout)
 }
 
 /// The absolute paths of all files of the repository that differ from `revision`, or are new and not ignored.

@@ -50,7 +50,9 @@ impl Digest {
         let changed = SystemTime::UNIX_EPOCH + Duration::from_secs(meta.ctime().try_into().unwrap_or(0));
         let is_worth_it = meta.size() >= LARGE && changed.elapsed().is_ok_and(|age| age > SETTLED);
         let memo = is_worth_it.then(|| blake3::hash(format!("digest of {path:?} {stamp:?}").as_bytes()));
-        let known = memo.and_then(|memo| store.get::<String>(&memo, None)).and_then(|text| text.parse().ok());
+        let known = memo
+            .and_then(|memo| store.get(&memo, |_: &String| Vec::new()))
+            .and_then(|text| text.parse().ok());
         let hash = known.map_or_else(
             || {
                 let hash = blake3::Hasher::new()

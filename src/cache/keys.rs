@@ -1,6 +1,7 @@
 //! Works out an action's key: a digest of all that its result is known to depend on.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
@@ -35,6 +36,8 @@ pub struct Keys<'a> {
     of_run: Option<[Key; 2]>,
     /// The command line's settings for tests that are not in `setup`.
     settings: String,
+    /// The values of the variables that `--test_env` names. Genrules inherit them too.
+    inherited: &'a [Option<OsString>],
     actions: FxHashMap<ActionId, Option<Key>>,
     sets: FxHashMap<SetId, (Key, Vec<Digest>)>,
     tools: FxHashMap<String, Option<Digest>>,
@@ -47,9 +50,10 @@ impl<'a> Keys<'a> {
         setup: &'a Setup,
         store: &'a Store,
         settings: String,
+        inherited: &'a [Option<OsString>],
     ) -> Keys<'a> {
         let (actions, sets, tools) = Default::default();
-        Keys { plan, machine, setup, store, of_run: None, settings, actions, sets, tools }
+        Keys { plan, machine, setup, store, of_run: None, settings, inherited, actions, sets, tools }
     }
 
     /// Its genrules must have ended. It has no key if it is never cached, or if an input is missing.
@@ -181,13 +185,17 @@ impl<'a> Keys<'a> {
         let variables: BTreeMap<_, _> = variables.collect();
         let mut hasher = Hasher::new();
         hasher.update(
-            format!("{:?}", (env!("CARGO_PKG_VERSION"), workspace, variables, self.of_python())).as_bytes(),
+            format!(
+                "{:?}",
+                (env!("CARGO_PKG_VERSION"), workspace, variables, self.inherited, self.of_python())
+            )
+            .as_bytes(),
         );
         let of_genrules = hasher.finalize();
         let under = run_under
             .iter()
-            .filter_map(|command| command.split_whitespace().next())
-            .map(|tool| self.of_tool(tool).as_ref().map(|digest| digest.hash));
+            .flat_map(|command| shlex::split(command).unwrap_or_default())
+            .map(|word| self.of_tool(&word).as_ref().map(|digest| digest.hash));
         hasher.update(
             format!(
                 "{:?}",

@@ -36,11 +36,7 @@ impl Store {
     }
 
     /// The value under `key`. Its files are put where `places` says, in their order, once all have been checked.
-    pub fn get<T: DeserializeOwned>(
-        &self,
-        key: &Key,
-        places: Option<&dyn Fn(&T) -> Vec<PathBuf>>,
-    ) -> Option<T> {
+    pub fn get<T: DeserializeOwned>(&self, key: &Key, places: impl FnOnce(&T) -> Vec<PathBuf>) -> Option<T> {
         let file = File::open(self.path(key)).ok()?;
         let _ = file.set_modified(SystemTime::now());
         let read = || {
@@ -48,7 +44,7 @@ impl Store {
             // Under the name of its key, so that an entry cannot stand for another.
             archive.by_name(&key.to_string())?.read_to_end(&mut json)?;
             let (listed, value): (Vec<(String, u32, u64)>, T) = serde_json::from_slice(&json)?;
-            let places = places.map(|places| places(&value)).unwrap_or_default();
+            let places = places(&value);
             if let Some(first) = places.first() {
                 let beside = first.parent().context("a place has a folder")?;
                 fs::create_dir_all(beside)?;
@@ -150,7 +146,7 @@ mod tests {
         let (made, place) = (scratch.path().join("made"), scratch.path().join("place"));
         file::replace(&made.join("inner/data"), b"the content").unwrap();
         store.put(&key, &"the value", &[made]);
-        let get = || store.get::<String>(&key, Some(&|_| vec![place.clone()]));
+        let get = || store.get(&key, |_: &String| vec![place.clone()]);
         assert_eq!(get().as_deref(), Some("the value"));
 
         let (whole, mut random, mut misses) =

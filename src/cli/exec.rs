@@ -76,7 +76,7 @@ fn under_ninja_or_ctest(args: &Args, path: &Path) -> Result {
                 prober.survey(prober.asked_so_far().into_iter().chain(promises.drivers()).collect());
             let [verdict, of_all] = [record, &all].map(|record| judge::verdict(record, promises, &machine));
             terminal.close(record, &verdict);
-            let StepsHeader { setting, root, .. } = &run.steps.header;
+            let StepsHeader { setting, root, tests, .. } = &run.steps.header;
             let portion = Portion { shard: setting.shard.clone(), left_out: Vec::new() };
             let about = Circumstances {
                 setting,
@@ -85,7 +85,9 @@ fn under_ninja_or_ctest(args: &Args, path: &Path) -> Result {
                 revision: git::revision(root),
                 flags: setting.flags.clone(),
             };
-            let json = Results::new(all, &of_all, &machine.devices, about).json()?;
+            let mut results = Results::new(all, &of_all, &machine.devices, about);
+            results.part_of = path.file_name().filter(|_| results.tests.len() < *tests).map(PathBuf::from);
+            let json = results.json()?;
             file::replace(&run.folder.join("results.json"), json.as_bytes()).blame(Code::Machine)?;
             run.store().iter().for_each(|store| store.trim());
             Ok(verdict.code)

@@ -76,7 +76,8 @@ enum Command {
     /// Run one action; emitted files call this
     Exec(exec::Args),
     #[command(name = crate::exec::WORKER_COMMAND, hide = true)]
-    Worker,
+    Worker { zygote: Vec<i32> },
+
     #[command(name = crate::judge::EXAMINE_COMMAND, hide = true)]
     Examine { dossier: String },
     #[command(name = crate::probe::CHILD_COMMAND, hide = true)]
@@ -120,7 +121,7 @@ pub fn main() -> ExitCode {
     let thread = std::thread::Builder::new().stack_size(crate::load::STACK_SIZE);
     let outcome = match cli.command {
         // These evaluate no Starlark, and start often.
-        Command::Exec(_) | Command::Worker | Command::Examine { .. } | Command::AskDriver { .. } => {
+        Command::Exec(_) | Command::Worker { .. } | Command::Examine { .. } | Command::AskDriver { .. } => {
             dispatch(cli)
         }
         _ => thread
@@ -167,7 +168,9 @@ fn dispatch(cli: Cli) -> Result {
         }
         Command::Init(args) => init::init(args),
         Command::Exec(args) => exec::exec(args),
-        Command::Worker => crate::exec::serve().blame(Code::Machine).map(|()| Code::Success),
+        Command::Worker { zygote } => {
+            crate::exec::serve(&zygote).blame(Code::Machine).map(|()| Code::Success)
+        }
         Command::AskDriver { driver, check } => crate::probe::answer(&Driver::new(&driver), check.as_deref()),
     }
 }

@@ -42,10 +42,7 @@ impl Narrow {
         }
         let mut tests: Vec<TargetId> = selection.tests().collect();
         let Selection { graph, rules, portion } = selection;
-        if self.last_failed {
-            let failures = self.failures(&workspace.layout.root);
-            tests.retain(|id| failures.has(&graph[*id].label));
-        }
+
         if let Some(revision) = &self.changed_since {
             let files = git::changed_since(&workspace.layout.root, revision)
                 .context("--changed-since")
@@ -62,6 +59,11 @@ impl Narrow {
         portion.shard = self
             .shard
             .map(|shard| (shard, shard.deal(&mut tests, |id| (graph[*id].backend(), &graph[*id].label))));
+        // After the deal, since the failures differ from one shard's run to the next.
+        if self.last_failed {
+            let failures = self.failures(&workspace.layout.root);
+            tests.retain(|id| failures.has(&graph[*id].label));
+        }
         tests.sort_unstable();
         rules.retain(|id| !graph[*id].kind.is_test() || tests.binary_search(id).is_ok());
         Ok(())
@@ -78,15 +80,16 @@ impl Narrow {
             return fail(Code::Usage, "--changed-since needs the definitions, which a plan does not have");
         } else if self.shard.is_some() && plan.setting.shard.is_some() {
             return fail(Code::Usage, "this plan is one shard already");
-        } else if self.last_failed {
-            let failures = self.failures(root);
-            tests.retain(|id| failures.has(&plan.actions[*id].label));
         }
         let describe = |id: &ActionId| -> (_, &Label) {
             (plan.actions[*id].test().and_then(|test| test.backend.as_deref()), &plan.actions[*id].label)
         };
         portion.shard =
             self.shard.map(|shard| (shard, shard.deal(tests, describe))).or(plan.setting.shard.clone());
+        if self.last_failed {
+            let failures = self.failures(root);
+            tests.retain(|id| failures.has(&plan.actions[*id].label));
+        }
         Ok(())
     }
 

@@ -66,6 +66,13 @@ impl Files {
 
     /// A report must not take the place of the results that it could be made from again.
     pub fn check(&self) -> Result<()> {
+        let all: Vec<&PathBuf> =
+            [&self.results, &self.junit, &self.html, &self.markdown].into_iter().flatten().collect();
+        if let Some(at) =
+            (1..all.len()).find(|at| all[..*at].contains(&all[*at]) && !all[*at].starts_with("/dev"))
+        {
+            return fail(Code::Usage, format!("{} is given for two reports", all[at].display()));
+        }
         let is_results =
             |path: &&PathBuf| path.is_file() && path.extension().is_some_and(|ending| ending == "json");
         match [&self.junit, &self.html, &self.markdown].into_iter().flatten().find(is_results) {

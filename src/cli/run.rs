@@ -38,7 +38,7 @@ pub struct Args {
     #[arg(long)]
     no_fixture_cache: bool,
     /// Say what would run on which devices, and run nothing
-    #[arg(long, alias = "dry_run")]
+    #[arg(long, alias = "dry_run", conflicts_with = "Files")]
     dry_run: bool,
     /// The folder in which to keep rulegen-out [default: the workspace root]
     #[arg(long, value_name = "DIR")]
@@ -141,6 +141,17 @@ pub fn run(mut args: Args) -> Result {
     args.files.check()?;
     args.select.read_environment();
     args.select.narrow.beside = args.output_dir.as_deref().map(super::emit::resolve).transpose()?;
+    let mut reported = false;
+    run_and_report(&args, &mut reported).inspect_err(|failure| {
+        // The reports of an earlier run must not stand for this one.
+        if !reported && failure.code != Code::Usage {
+            let results = Results::of_failure(failure.code, &failure.error, args.select.lane.clone());
+            let _ = args.files.write(&Merge::of_one(&results, failure.code), &|| results.json());
+        }
+    })
+}
+
+fn run_and_report(args: &Args, reported: &mut bool) -> Result {
     let Chosen { plan, root, tests, portion } = match &args.plan {
         Some(path) => from_file(path, &args.select)?,
         None => from_definitions(&args.select)?,
@@ -158,7 +169,7 @@ pub fn run(mut args: Args) -> Result {
     let output =
         run::make_output_folder(args.select.narrow.beside.as_ref().unwrap_or(&root)).blame(Code::Machine)?;
     let folder = RunFolder::new(&output).blame(Code::Machine)?;
-    let options = options(&args, &plan, &root, &output, &folder.path)?;
+    let options = options(args, &plan, &root, &output, &folder.path)?;
     // Before the tests, since the checkout may move on while they run.
     let revision =
         (!args.files.is_empty()).then(|| setting.revision.clone().or_else(|| git::revision(&root))).flatten();
@@ -180,9 +191,10 @@ pub fn run(mut args: Args) -> Result {
             promises: &promises,
             portion,
             revision,
-            flags: flags_again(&args, &plan),
+            flags: flags_again(args, &plan),
         };
         let results = Results::new(record, &verdict, &machine.devices, about);
+        *reported = true;
         args.files.write(&Merge::of_one(&results, verdict.code), &|| results.json())?;
     }
     remembered.blame(Code::Machine)?;
@@ -311,6 +323,7 @@ fn options(args: &Args, plan: &Plan, root: &Path, output: &Path, folder: &Path) 
             limit: args.cache.cache_size.map_or(Store::DEFAULT_LIMIT, |size| size.0),
         }),
         inherited: test.env.iter().filter(|entry| !entry.contains('=')).map(std::env::var_os).collect(),
+        preloads: true,
         retired: None,
         reference: None,
     })

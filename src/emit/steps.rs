@@ -23,6 +23,7 @@ impl Steps {
             root: root.into(),
             setting: plan.setting.clone(),
             cache: *cache,
+            tests: plan.tests().count(),
             backends: plan.backends().into_iter().map(str::to_owned).collect(),
         })?;
         let sets: Vec<usize> = plan.file_sets.iter().map(|set| steps.push(set)).collect::<Result<_>>()?;

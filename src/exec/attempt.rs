@@ -20,7 +20,7 @@ use super::tree::{Files, Tree};
 use super::{ActionErrand, Errand, Job, Role, Setup};
 use crate::event::{Ending, Lapse};
 use crate::plan::{BIN_DIR, COMPILED, Genrule, Input, OUTPUTS, ProgramKind, SetId, Test, Work};
-use crate::process::{self, Exit, Supervisor};
+use crate::process::{self, Exit, Supervisor, Zygote};
 use crate::{file, label, lease};
 
 /// A worker's folders, and what it has learnt of the plan.
@@ -46,7 +46,9 @@ struct Call<'a> {
 }
 
 impl Bench {
-    pub fn new(setup: Setup) -> Result<Bench> {
+    pub fn new(setup: Setup, zygote: Option<Zygote>) -> Result<Bench> {
+        let mut supervisor = Supervisor::new()?;
+        supervisor.zygote = zygote;
         let scratch = setup.scratch.join(format!("w{}", std::process::id()));
         let [tmp, outputs, notes] = ["tmp", "outputs", "notes"].map(|name| Folder::at(scratch.join(name)));
         let runfiles = scratch.join("runfiles");
@@ -68,7 +70,7 @@ impl Bench {
                 python: OnceCell::new(),
                 libraries: Vec::new(),
             },
-            supervisor: Supervisor::new()?,
+            supervisor,
             scratch,
             tmp,
             outputs,
@@ -79,7 +81,7 @@ impl Bench {
         })
     }
 
-    /// Whether this worker can do no more: it was told to stop, or is stuck with a process.
+    /// Whether this worker should do no more: it was told to stop, is stuck with a process, or has lost its zygote.
     pub fn is_spent(&self) -> bool {
         self.spent
     }
@@ -241,7 +243,11 @@ impl Bench {
             process::die_with_parent(&mut command);
         }
         let start = Instant::now();
-        let mut running = self.supervisor.start(command)?;
+        // The loader takes its folders only when a program starts.
+        let has_zygote = self.supervisor.zygote.is_some();
+        let forked =
+            self.commands.libraries.is_empty().then(|| self.supervisor.fork(&command, &occupied)).flatten();
+        let mut running = forked.map_or_else(|| self.supervisor.start(command), Ok)?;
         running.may_linger = matches!(&job.errand, Errand::Action(errand) if errand.role == Role::SetUp);
         let path = job.stem.with_added_extension("log");
         let stream = self.commands.setup.stream && matches!(job.errand, Errand::Action(_));
@@ -258,7 +264,8 @@ impl Bench {
                 let _ = io::stdout().write_all(bytes).and_then(|()| io::stdout().flush());
             }
         });
-        self.spent = matches!(exit, Exit::Cancelled | Exit::Unkillable);
+        self.spent = matches!(exit, Exit::Cancelled | Exit::Unkillable)
+            || has_zygote != self.supervisor.zygote.is_some();
         self.lingering = running.may_linger && exit == Exit::Code(0) && !process::children().is_empty();
         if let Some(mut output) = running.output.filter(|_| self.lingering) {
             // A server would stall on a full pipe, and die of a closed one.
@@ -273,7 +280,16 @@ impl Bench {
             _ => Ok(exit),
         };
         let duration_s = start.elapsed().as_secs_f64();
-        Ok(Ending { exit, duration_s, log: log.map(|_| path), xml: None, outputs: None, lapse: None, server })
+        Ok(Ending {
+            exit,
+            duration_s,
+            log: log.map(|_| path),
+            xml: None,
+            outputs: None,
+            lapse: None,
+            server,
+            is_last: self.spent,
+        })
     }
 }
 

@@ -7,6 +7,7 @@ mod attempt;
 mod command;
 mod folder;
 mod inputs;
+mod preload;
 mod python;
 mod tree;
 mod worker;
@@ -20,6 +21,7 @@ use serde::{Deserialize, Serialize};
 use crate::plan::{Action, Input, Origins, SetId, Setting, Variables};
 
 pub use inputs::origins_of;
+pub use preload::{Preload, Server};
 pub use python::interpreter;
 pub use tree::files_at;
 pub use worker::{WORKER_COMMAND, Worker, serve};
@@ -45,7 +47,7 @@ pub struct Setup {
     pub under_bazel: bool,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Job {
     pub errand: Errand,
     /// Pins the devices, and wins over every other variable.
@@ -55,16 +57,19 @@ pub struct Job {
     pub timeout: Option<Duration>,
     /// The log, and whatever else is kept, get this path with an ending.
     pub stem: PathBuf,
+    /// What the worker that takes it should have imported.
+    #[serde(skip)]
+    pub preload: Option<Preload>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Errand {
     Action(Box<ActionErrand>),
     /// A health check, which starts in the workspace root.
     Command(Vec<String>),
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ActionErrand {
     pub action: Action,
     /// The action's file sets that this worker has not seen.

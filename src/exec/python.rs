@@ -24,6 +24,16 @@ pub fn interpreter() -> Result<PathBuf> {
     Ok(std::path::absolute(found)?)
 }
 
+pub const ALWAYS: [(&str, &str); 2] = [("PYTHONSAFEPATH", "1"), ("PYTHONUNBUFFERED", "1")];
+
+/// The folders of the workspace that `program` imports from.
+pub fn folders(program: &Program) -> impl Iterator<Item = &str> {
+    // Python would add the script's real folder, where files lie that the test has not declared.
+    // pytest adds the right folder by itself.
+    let beside = (program.kind != ProgramKind::Pytest).then(|| label::parent(&program.path));
+    beside.into_iter().chain([""]).chain(program.imports.iter().map(String::as_str))
+}
+
 /// The variables for `program`, whose files are in `home`. `inherited` is the module path so far.
 pub fn env(
     program: &Program,
@@ -32,19 +42,16 @@ pub fn env(
     inherited: Option<OsString>,
 ) -> Result<Vec<(&'static str, OsString)>> {
     let pytest = program.kind == ProgramKind::Pytest;
-    // Python would add the script's real folder, where files lie that the test has not declared.
-    // pytest adds the right folder by itself.
-    let beside = (!pytest).then(|| label::parent(&program.path));
-    let folders = beside.into_iter().chain([""]).chain(program.imports.iter().map(String::as_str));
-    let mut path: Vec<PathBuf> = folders.map(|folder| home.join(folder).components().collect()).collect();
+    let mut path: Vec<PathBuf> =
+        folders(program).map(|folder| home.join(folder).components().collect()).collect();
     // As in Bazel, a module can also be imported under the workspace's name.
     path.extend(home.parent().map(Path::to_owned));
     path.extend(pytest.then(|| plugin.to_owned()));
     path.extend(inherited.iter().filter(|path| !path.is_empty()).flat_map(std::env::split_paths));
     let path =
         std::env::join_paths(path).context("Python cannot import from a folder with \":\" in its path")?;
-    let mut env =
-        vec![("PYTHONPATH", path), ("PYTHONSAFEPATH", "1".into()), ("PYTHONUNBUFFERED", "1".into())];
+    let mut env = vec![("PYTHONPATH", path)];
+    env.extend(ALWAYS.map(|(name, value)| (name, value.into())));
     env.extend(pytest.then(|| ("RULEGEN_PARAMS", program.params.as_deref().unwrap_or("{}").into())));
     Ok(env)
 }

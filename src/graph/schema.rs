@@ -113,6 +113,7 @@ attributes! {
     OutputToBindir "output_to_bindir" Bool,
     Outs "outs" Outputs,
     Params "params" Json,
+    Preload "preload" Texts,
     PythonVersion "python_version" Text,
     Reference "reference" Label,
     Requires "requires" Json,
@@ -205,7 +206,7 @@ impl Attr {
 
     /// Whether Bazel's own rule has this attribute.
     pub fn is_bazels(self) -> bool {
-        ![BEYOND_BAZEL, NEEDS, &[Runner, Command]].iter().any(|group| group.contains(&self))
+        ![BEYOND_BAZEL, NEEDS, &[Runner, Command, Preload]].iter().any(|group| group.contains(&self))
     }
 }
 
@@ -232,7 +233,9 @@ impl Kind {
 
     pub fn attributes(self) -> impl Iterator<Item = Attr> {
         let groups: &[&[Attr]] = match self {
-            Kind::PyTest => &[LIBRARY, PROGRAM, PYTHON_PROGRAM, TEST, BEYOND_BAZEL, NEEDS, PYTHON, &[Runner]],
+            Kind::PyTest => {
+                &[LIBRARY, PROGRAM, PYTHON_PROGRAM, TEST, BEYOND_BAZEL, NEEDS, PYTHON, &[Runner, Preload]]
+            }
             Kind::PyBinary => &[LIBRARY, PROGRAM, PYTHON, PYTHON_PROGRAM],
             Kind::PyLibrary => &[LIBRARY, PYTHON],
             Kind::ShTest => &[LIBRARY, PROGRAM, TEST, BEYOND_BAZEL, NEEDS, &[Command]],

@@ -153,6 +153,13 @@ pub fn check(target: &Target) -> Result<()> {
             (Attr::Runner, Value::Text(runner)) if &**runner != "pytest" => {
                 return Err(suggest::unknown("runner", runner, ["pytest"]));
             }
+            (Attr::Preload, Value::Texts(modules)) => {
+                let is_name =
+                    |part: &str| !part.is_empty() && part.chars().all(|c| c.is_alphanumeric() || c == '_');
+                if let Some(module) = modules.iter().find(|module| !module.split('.').all(is_name)) {
+                    bail!("in \"preload\": {module:?} is not the name of a Python module");
+                }
+            }
             (Attr::Env, Value::Dict(env)) => check_variables(env)?,
             _ => {}
         }

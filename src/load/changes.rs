@@ -6,6 +6,7 @@
 use std::path::{Path, PathBuf};
 
 use rustc_hash::FxHashSet;
+use walkdir::WalkDir;
 
 use super::{Glob, Workspace};
 use crate::graph::{Attr, Graph, Kind, Target, TargetId};
@@ -23,6 +24,14 @@ impl Changed {
         self.folders.contains(path)
             || label::ancestors(path).chain([path]).any(|above| self.files.contains(above))
     }
+}
+
+/// Where a path really is, and then each place that it leads to.
+fn hops(path: PathBuf) -> impl Iterator<Item = PathBuf> {
+    let place = |path: PathBuf| Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?));
+    let next = move |link: &PathBuf| place(link.with_file_name(link.read_link().ok()?));
+    let end = path.canonicalize().ok();
+    std::iter::successors(place(path), next).take(40).chain(end)
 }
 
 impl Workspace {
@@ -108,11 +117,15 @@ impl Workspace {
     /// Whether the path has changed, or what it leads to through links.
     fn is_changed(&self, path: &str, changed: &Changed, files: &[PathBuf]) -> bool {
         let through_links = || {
-            let written = self.layout.locate(path);
-            let real = written.canonicalize().ok().filter(|real| *real != written);
-            real.is_some_and(|real| {
-                files.iter().any(|file| file.starts_with(&real) || real.starts_with(file))
-            })
+            let inside = WalkDir::new(self.layout.locate(path)).follow_links(true).into_iter();
+            let is_touched =
+                |real: PathBuf| files.iter().any(|file| file.starts_with(&real) || real.starts_with(file));
+            // A link that has come to lead nowhere is an error of the walk.
+            let links = inside.filter_map(|entry| match entry {
+                Ok(entry) => (entry.depth() == 0 || entry.path_is_symlink()).then(|| entry.into_path()),
+                Err(error) => error.path().map(Path::to_owned),
+            });
+            links.flat_map(hops).any(is_touched)
         };
         changed.touches(path) || through_links()
     }

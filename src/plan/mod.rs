@@ -182,6 +182,9 @@ pub struct Test {
     /// The inherited variables that it is known to read.
     #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
     pub env_inherit: Texts,
+    /// Python modules to import once for many tests.
+    #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
+    pub preload: Texts,
     /// For reports: what it tests, unless its name says that, and its parameters as a JSON object.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub source: Option<Label>,

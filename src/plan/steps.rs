@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 use super::stored::{check_version, root_from};
 use super::{Action, Plan, Setting};
 use crate::device::Needs;
+use crate::label::Label;
 
 use crate::spec::Drivers;
 
@@ -28,6 +29,8 @@ pub struct StepsHeader {
     pub setting: Setting,
     pub cache: bool,
     pub backends: BTreeSet<String>,
+    /// How many tests there are.
+    pub tests: usize,
 }
 
 /// Every line but the first and those of file sets.
@@ -106,6 +109,23 @@ impl StepsFile {
             Line::Step(step) => Ok(vec![step.action]),
             Line::Group(members) => members.into_iter().map(|at| Ok(self.step(at)?.action)).collect(),
         }
+    }
+
+    /// The labels of all tests that are not always excluded.
+    pub fn tests(mut self) -> Result<Vec<Label>> {
+        self.reader.rewind()?;
+        let mut labels = Vec::new();
+        for line in self.reader.lines().skip(1) {
+            // A file set is a list.
+            let Some(line) = Some(line?).filter(|line| line.starts_with('{')) else { continue };
+            if let Line::Step(step) = serde_json::from_str(&line)?
+                && step.action.is_step()
+                && step.action.test().is_some_and(|test| !test.is_always_excluded())
+            {
+                labels.push(step.action.label);
+            }
+        }
+        Ok(labels)
     }
 
     /// A plan of that action, after its fixtures and its reference.

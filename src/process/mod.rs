@@ -4,6 +4,7 @@ mod answer;
 mod reap;
 mod signals;
 mod watch;
+mod zygote;
 
 use std::os::unix::process::CommandExt;
 use std::process::Command;
@@ -12,6 +13,7 @@ pub use answer::ask;
 pub use reap::{adopt_orphans, children, kill_children};
 pub use signals::Signals;
 pub use watch::{Exit, Supervisor};
+pub use zygote::{Zygote, send_fds};
 
 /// This program, even if its file has been replaced since it started.
 pub const OWN_PROGRAM: &str = "/proc/self/exe";

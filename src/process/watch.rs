@@ -1,7 +1,7 @@
 //! Runs one command to its end, and leaves nothing of it behind.
 
 use std::io::{self, PipeReader, Read};
-use std::os::fd::BorrowedFd;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
@@ -10,7 +10,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{self, Pid, Signal, WaitId, WaitIdOptions, WaitOptions};
 use serde::{Deserialize, Serialize};
 
-use super::{Signals, adopt_orphans, kill_children, signal_name};
+use super::{Signals, Zygote, adopt_orphans, kill_children, signal_name};
 
 /// How long a process has between SIGTERM and SIGKILL.
 const GRACE: Duration = Duration::from_secs(2);
@@ -43,6 +43,8 @@ pub struct Supervisor {
     child_exits: Signals,
     interrupts: &'static Signals,
     buffer: Vec<u8>,
+    /// The one child that is no command's.
+    pub zygote: Option<Zygote>,
 }
 
 pub struct Running {
@@ -60,6 +62,7 @@ impl Supervisor {
             child_exits: Signals::child_exits()?,
             interrupts: Signals::interrupts()?,
             buffer: vec![0; 1 << 16],
+            zygote: None,
         })
     }
 
@@ -68,6 +71,18 @@ impl Supervisor {
         rustix::io::ioctl_fionbio(&output, true)?;
         command.stdin(Stdio::null()).stdout(input.try_clone()?).stderr(input).process_group(0);
         Ok(Running { leader: Pid::from_child(&command.spawn()?), may_linger: false, output: Some(output) })
+    }
+
+    /// Has the zygote start the command. If that fails, the zygote is given up.
+    pub fn fork(&mut self, command: &Command, inherited: &[std::fs::File]) -> Option<Running> {
+        let (output, input) = io::pipe().ok()?;
+        rustix::io::ioctl_fionbio(&output, true).ok()?;
+        let Ok(leader) = self.zygote.as_mut()?.fork(command, input.as_fd(), inherited) else {
+            self.zygote = None;
+            kill_children(&[]);
+            return None;
+        };
+        Some(Running { leader, may_linger: false, output: Some(output) })
     }
 
     /// Gives the command's output to `sink` until it ends. If the other end of `control` stops
@@ -115,7 +130,7 @@ impl Supervisor {
             }
         };
         let lingers = running.may_linger && exit == Exit::Code(0);
-        if !lingers && !kill_children(&[]) {
+        if !lingers && !kill_children(self.zygote.as_ref().map(|zygote| zygote.pid).as_slice()) {
             return Exit::Unkillable;
         }
         // A server may never stop writing, and a pipe holds less than this many reads.

@@ -122,6 +122,12 @@ impl<'a> Merge<'a> {
     }
 
     pub fn fail_if_never_run(&mut self) {
+        for at in (0..self.runs.len()).filter(|at| self.runs[*at].part_of.is_some()) {
+            let problem =
+                "it ran only a part of what was emitted; give its folder, which says what is lacking";
+            self.problems.push(format!("{}: {problem}", self.title(at)));
+            self.code = Code::TestsFailed;
+        }
         if !self.never_run.is_empty() {
             self.problems.push(format!("{} ran nowhere", counted(self.never_run.len(), "test")));
             self.code = Code::TestsFailed;

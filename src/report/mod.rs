@@ -12,6 +12,7 @@ mod markdown;
 mod merge;
 mod progress;
 mod results;
+mod secrets;
 mod summary;
 mod table;
 mod terminal;

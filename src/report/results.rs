@@ -1,17 +1,17 @@
 //! The results file. It holds all that the reports need, since they may be made on another machine.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::evidence;
+use super::{evidence, secrets};
 use crate::device::Device;
-use crate::event::{Outcome, Record, Retirement, Verdict};
+use crate::event::{Code, Outcome, Record, Retirement, Verdict};
 use crate::file;
 use crate::label::Label;
-use crate::plan::Setting;
+use crate::plan::{Setting, StepsFile};
 use crate::spec::{Extent, Portion, Promises, Shard};
 
 const VERSION: u32 = 1;
@@ -50,6 +50,9 @@ pub struct Results {
     /// The tests that the patterns name and a filter has dropped.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub left_out: Vec<Label>,
+    /// The steps file of which ninja or CTest has run only a part. The rest is left out too.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub part_of: Option<PathBuf>,
     /// If this is a merge, what went into it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub runs: Vec<Results>,
@@ -69,13 +72,19 @@ impl Results {
         Results { version: VERSION, ..Results::default() }
     }
 
+    /// Of a run that could not be made.
+    pub fn of_failure(code: Code, error: &anyhow::Error, lane: Option<String>) -> Results {
+        let problems = vec![secrets::without_secrets(&format!("{error:#}"))];
+        Results { exit_code: code as u8, problems, lane, ..Results::empty() }
+    }
+
     pub fn new(mut record: Record, verdict: &Verdict, devices: &[Device], about: Circumstances) -> Results {
         evidence::gather(&mut record.outcomes);
         let (tests, helpers) = record.outcomes.into_iter().partition(Outcome::is_test);
         let (shard, dealt) = about.portion.shard.unzip();
         Results {
             exit_code: verdict.code as u8,
-            problems: verdict.problems.iter().map(|problem| evidence::without_secrets(problem)).collect(),
+            problems: verdict.problems.iter().map(|problem| secrets::without_secrets(problem)).collect(),
             lane: about.setting.lane.clone(),
             shard,
             revision: about.revision,
@@ -96,13 +105,18 @@ impl Results {
     /// The runs in a results file, or in the folder that was emitted for ninja or CTest.
     pub fn read(path: &Path) -> Result<Vec<Results>> {
         let path = if path.is_dir() { path.join(IN_EMITTED_FOLDER) } else { path.to_owned() };
-        let results: Results = file::read_json(&path).context("cannot use these results")?;
+        let mut results: Results = file::read_json(&path).context("cannot use these results")?;
         let version = results.version;
         ensure!(
             version == VERSION,
             "{} has format version {version}, and this rulegen reads version {VERSION}",
             path.display()
         );
+        let steps =
+            results.part_of.as_ref().map(|name| StepsFile::open(&path.with_file_name("..").join(name)));
+        if let Some(Ok(labels)) = steps.map(|steps| steps?.tests()) {
+            (results.left_out, results.part_of) = (labels, None);
+        }
         Ok(if results.runs.is_empty() { vec![results] } else { results.runs })
     }
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::Options;
 use super::tally::{Checking, Tally, Task};
 use crate::device::{Device, Needs, Pinning};
-use crate::exec::{ActionErrand, Errand, Job, Role};
+use crate::exec::{ActionErrand, Errand, Job, Preload, Role};
 use crate::plan::{
     ARCH, Action, COMPILED, DEVICE, Invocation, OUTPUTS, ProgramKind, Test, Text, Variables, Work,
     fixture_variable,
@@ -77,7 +77,9 @@ impl Jobs<'_> {
                 }
             }
         }
-        self.job(errand, &ending.concat(), placement)
+        let test = errand.action.test().filter(|_| errand.role == Role::Test && self.options.preloads);
+        let preload = test.and_then(|test| Preload::of(test, &self.options.setup));
+        Job { preload, ..self.job(errand, &ending.concat(), placement) }
     }
 
     /// Where `$(COMPILED)` lies. It is removed unless the test goes wrong.
@@ -121,7 +123,7 @@ impl Jobs<'_> {
             }
         }
         let stem = self.stem(&errand.action, ending);
-        Job { errand: Errand::Action(Box::new(errand)), pinning, leases, timeout, stem }
+        Job { errand: Errand::Action(Box::new(errand)), pinning, leases, timeout, stem, preload: None }
     }
 
     fn pinned(&self, needs: Option<&Needs>, devices: &[&Device]) -> BTreeMap<String, String> {
@@ -152,6 +154,7 @@ impl Jobs<'_> {
             leases,
             timeout: Some(self.prober.deadline),
             stem,
+            preload: None,
         })
     }
 

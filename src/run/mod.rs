@@ -10,6 +10,7 @@ mod jobs;
 mod pool;
 mod resources;
 mod scheduler;
+mod servers;
 mod session;
 
 mod step;
@@ -45,6 +46,8 @@ pub struct Options {
     pub attempts: Vec<PerTest>,
     pub logs: PathBuf,
     pub cache: Option<Store>,
+    /// Whether `preload` is heeded, which gains nothing for one step of another runner.
+    pub preloads: bool,
     /// The values of the variables that `--test_env` names and does not set.
     pub inherited: Vec<Option<std::ffi::OsString>>,
     /// The outcome of the one test's reference, if another step has run that.

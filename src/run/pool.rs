@@ -6,17 +6,22 @@ use anyhow::{Context, Result};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::Pid;
 
+use super::servers::Servers;
 use crate::event::Ending;
 use crate::exec::{Job, Setup, Worker};
 use crate::plan::Input;
-use crate::process::{self, Exit, Signals};
+use crate::process::{self, Signals};
 
 /// `T` is what the run remembers of a job.
 pub struct Pool<'a, T> {
     setup: &'a Setup,
     file_sets: &'a [Vec<Input>],
     idle: Vec<Worker>,
-    busy: Vec<(Worker, T)>,
+    /// With a copy of the job, until a server is known to have started that worker.
+    busy: Vec<(Worker, T, Option<Job>)>,
+    servers: Servers,
+    /// Jobs that have ended without a worker.
+    refused: Vec<(T, Ending)>,
     /// Each keeps a fixture's server alive.
     parked: Vec<Worker>,
     interrupts: &'static Signals,
@@ -39,6 +44,8 @@ impl<'a, T> Pool<'a, T> {
             file_sets,
             idle: Vec::new(),
             busy: Vec::new(),
+            servers: Servers::default(),
+            refused: Vec::new(),
             parked: Vec::new(),
             interrupts,
             strangers,
@@ -47,24 +54,46 @@ impl<'a, T> Pool<'a, T> {
 
     /// With `server`, the job goes to that parked worker, and its end is the end of the server.
     pub fn submit(&mut self, server: Option<Pid>, job: Job, memo: T) -> Result<()> {
-        let idle = server.and_then(|server| self.unpark(server)).or_else(|| self.idle.pop());
-        let mut worker =
-            idle.map_or_else(|| Worker::start(self.setup), Ok).context("cannot start a worker")?;
+        let fits =
+            |worker: &Worker| worker.origin.as_ref().map(|(preload, _)| preload) == job.preload.as_ref();
+        let mut found = server
+            .and_then(|server| self.unpark(server))
+            .or_else(|| self.idle.iter().rposition(fits).map(|at| self.idle.remove(at)));
+        let mut copy = None;
+        if let Some(preload) = job.preload.as_ref().filter(|_| found.is_none()) {
+            // Those that have imported something else would pile up.
+            if self.idle.len() > self.busy.len() + 2 {
+                self.idle.remove(0);
+            }
+            found = self.servers.start_worker(preload, &job, self.setup);
+            copy = found.is_some().then(|| job.clone());
+            if let Some(ending) = self.servers.refusal(preload) {
+                self.refused.push((memo, ending));
+                return Ok(());
+            }
+        }
+        let plain =
+            || self.idle.iter().rposition(|worker| worker.origin.is_none()).map(|at| self.idle.remove(at));
+        let mut worker = found
+            .or_else(plain)
+            .map_or_else(|| Worker::start(self.setup), Ok)
+            .context("cannot start a worker")?;
         worker.submit(job, self.file_sets);
-        self.busy.push((worker, memo));
+        self.busy.push((worker, memo, copy));
         Ok(())
     }
 
     pub fn running(&mut self) -> impl Iterator<Item = &mut T> {
-        self.busy.iter_mut().map(|(_, memo)| memo)
+        self.busy.iter_mut().map(|(_, memo, _)| memo)
     }
 
     pub fn is_idle(&self) -> bool {
-        self.busy.is_empty()
+        self.busy.is_empty() && self.refused.is_empty()
     }
 
     pub fn cancel(&self, wanted: impl Fn(&T) -> bool) {
-        self.busy.iter().filter(|(_, memo)| wanted(memo)).for_each(|(worker, _)| worker.cancel());
+        self.servers.kill();
+        self.busy.iter().filter(|(_, memo, _)| wanted(memo)).for_each(|(worker, ..)| worker.cancel());
     }
 
     /// Ends a parked worker, and its server.
@@ -73,7 +102,7 @@ impl<'a, T> Pool<'a, T> {
     }
 
     fn unpark(&mut self, server: Pid) -> Option<Worker> {
-        let worker = self.parked.extract_if(.., |worker| worker.pid() == server).next()?;
+        let worker = self.parked.extract_if(.., |worker| worker.pid() == Some(server)).next()?;
         if worker.is_cancelled() {
             self.bury(worker);
             return None;
@@ -82,35 +111,43 @@ impl<'a, T> Pool<'a, T> {
     }
 
     pub fn abandon(&self) {
-        self.busy.iter().for_each(|(worker, _)| worker.abandon());
+        self.busy.iter().for_each(|(worker, ..)| worker.abandon());
     }
 
     /// Waits until a job ends or a signal comes, or else for `patience`.
-    pub fn wait(&mut self, patience: Option<Duration>) -> News<T> {
-        let workers = self.busy.iter().map(|(worker, _)| PollFd::new(worker, PollFlags::IN));
+    pub fn wait(&mut self, patience: Option<Duration>) -> Result<News<T>> {
+        let mut ended = std::mem::take(&mut self.refused);
+        let patience = if ended.is_empty() { patience } else { Some(Duration::ZERO) };
+        let workers = self.busy.iter().map(|(worker, ..)| PollFd::new(worker, PollFlags::IN));
         let mut fds: Vec<PollFd> = workers.chain([PollFd::new(&self.interrupts, PollFlags::IN)]).collect();
         // Being interrupted by a signal is one more way to wake.
         let _ = poll(&mut fds, patience.and_then(|time| Timespec::try_from(time).ok()).as_ref());
         let mut ready: Vec<usize> = (0..fds.len()).filter(|at| !fds[*at].revents().is_empty()).collect();
         let interrupted = ready.pop_if(|at| *at == self.busy.len()).is_some();
         let interrupts = if interrupted { self.interrupts.take() } else { 0 };
-        let mut ended = Vec::new();
+        let mut unborn = Vec::new();
         for at in ready.into_iter().rev() {
-            let (mut worker, memo) = self.busy.swap_remove(at);
+            let (mut worker, memo, copy) = self.busy.swap_remove(at);
             let ending = worker.ending();
-            match ending.as_ref().map(|ending| &ending.exit) {
+            if let Some(((preload, server), job)) =
+                worker.origin.as_ref().zip(copy).filter(|_| worker.pid().is_none() && !worker.is_cancelled())
+            {
+                self.servers.note_end(preload, *server);
+                unborn.push((job, memo));
+                continue;
+            }
+            match &ending {
                 None => self.bury(worker),
-                Some(Ok(Exit::Cancelled | Exit::Unkillable)) => drop(worker),
-                _ if ending.as_ref().is_some_and(|ending| ending.server.is_some()) => {
-                    self.parked.push(worker)
-                }
+                Some(Ending { is_last: true, .. }) => drop(worker),
+                Some(Ending { server: Some(_), .. }) => self.parked.push(worker),
                 // One that was told to stop just as its job ended is about to exit.
                 _ if worker.is_cancelled() => drop(worker),
                 Some(_) => self.idle.push(worker),
             }
             ended.push((memo, ending.unwrap_or_else(|| Ending::lost("its worker process died".into()))));
         }
-        News { ended, interrupts }
+        unborn.into_iter().try_for_each(|(job, memo)| self.submit(None, job, memo))?;
+        Ok(News { ended, interrupts })
     }
 
     /// Ends what a dead worker has left running, before its devices are lent again.
@@ -120,8 +157,9 @@ impl<'a, T> Pool<'a, T> {
             .idle
             .iter()
             .chain(&self.parked)
-            .chain(self.busy.iter().map(|(worker, _)| worker))
-            .map(Worker::pid);
+            .chain(self.busy.iter().map(|(worker, ..)| worker))
+            .filter_map(Worker::pid)
+            .chain(self.servers.pids());
         process::kill_children(&living.chain(self.strangers.iter().copied()).collect::<Vec<_>>());
     }
 }
@@ -129,6 +167,7 @@ impl<'a, T> Pool<'a, T> {
 impl<T> Drop for Pool<'_, T> {
     /// All are told before any is waited for, so that they tidy up side by side.
     fn drop(&mut self) {
+        self.servers.kill();
         self.idle.iter().for_each(Worker::abandon);
         self.abandon();
     }

@@ -36,7 +36,7 @@ int cuInit(unsigned flags) {
 }
 
 #ifndef WITHOUT_COUNT
-int cuDeviceGetCount(int *out) { return *out = count, 0; }
+int cuDeviceGetCount(int *out) { return *out = count, count ? 0 : 3; }
 #endif
 int cuDeviceGet(int *out, int index) { return *out = visible[index], 0; }
 int cuDeviceGetName(char *out, int size, int card) { return snprintf(out, size, "Stand-in %d", card), 0; }

@@ -101,3 +101,16 @@ fn the_store_keeps_to_its_limit_and_a_damaged_entry_is_a_miss() {
     assert!((1..=2048).contains(&entries().map(|entry| entry.metadata().unwrap().len()).sum::<u64>()));
     assert_eq!(ws.read("../store/mine"), "a file of the user's");
 }
+
+#[test]
+fn a_named_variable_reaches_a_genrules_key_and_any_word_of_run_under_a_tests() {
+    let mut ws = Workspace::new();
+    ws.script("p/t.sh", "grep ok p/out").script("under.sh", "exec \"$@\"");
+    ws.build("p", "genrule(name = 'g', outs = ['out'], cmd = 'echo $$MODE > $@')\nsh_test(name = 't', srcs = ['t.sh'], data = ['out'])");
+    let under = format!("--run_under=X=1 '{}/under.sh'", ws.root.display());
+    for (mode, code) in [("bad", 3), ("ok", 0)] {
+        ws.env.insert("MODE", mode.to_owned());
+        ws.run(code, &["--cache", "--test_env=MODE", &under]);
+    }
+    ws.script("under.sh", "exit 1").run(3, &["--cache", "--test_env=MODE", &under]);
+}

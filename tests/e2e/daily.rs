@@ -179,3 +179,39 @@ fn shells_complete_labels_flags_and_lanes() {
     ws.tool("zsh", &["-c", zsh]);
     assert_eq!(ws.read("listed"), "//ops:conv\n");
 }
+
+#[test]
+fn a_change_behind_a_link_in_a_folder_counts_and_marks_the_revision() {
+    let ws = Workspace::new();
+    ws.script("p/t.sh", "")
+        .file("p/d/plain", "")
+        .file("real", "ok")
+        .file("other", "")
+        .build("p", "sh_test(name = 't', srcs = ['t.sh'], data = ['d'])");
+    ws.tool("sh", &["-c", "ln -s real hop && ln -s ../../hop p/d/link"]).is(0);
+    for args in [&["init"][..], &["add", "."], &["commit", "-m", "m"]] {
+        git(&ws, args);
+    }
+    ws.rulegen(&["run", "--results=../clean.json"]).is(0);
+    for (change, tests) in
+        [("echo > other", 0), ("rm real", 1), ("ln -sf other hop", 1), ("echo bad > real", 1)]
+    {
+        ws.tool("sh", &["-c", &format!("git checkout -q . && {change}")]).is(0);
+        assert_eq!(ws.list(&["--changed-since=HEAD"]).len(), tests, "{change}");
+    }
+    ws.rulegen(&["run", "--results=../dirty.json"]).is(0);
+    ws.rulegen(&["report", "../clean.json", "../dirty.json"]).is(3).says("mixed revisions").says("dirty");
+}
+
+#[test]
+fn the_shards_of_the_last_failures_are_complete_in_one_checkout() {
+    let ws = Workspace::new();
+    ws.script("p/t.sh", "exit 1")
+        .build("p", "[sh_test(name = n, srcs = ['t.sh']) for n in ['a', 'b', 'c']]")
+        .run(3, &[]);
+    ws.script("p/t.sh", "");
+    assert_eq!(
+        ["--shard=1/2", "--shard=2/2"].map(|shard| ws.run(0, &["--last-failed", shard]).count("passed")),
+        [2, 1]
+    );
+}

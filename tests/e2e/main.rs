@@ -25,6 +25,7 @@ mod needs;
 mod ninja_and_ctest;
 mod placement;
 mod prebuilt;
+mod preload;
 mod probe;
 mod promises;
 mod python;

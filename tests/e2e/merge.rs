@@ -147,3 +147,21 @@ fn the_ci_page_works_as_it_is_written() {
     ws.tool("bash", &["-c", &commands[1..].join(" && ")]).is(0).says("8 tests: 8 passed").says("0 findings");
     assert!(ws.read("summary.md").starts_with("## ✅ Passed"));
 }
+
+#[test]
+fn neither_a_part_of_what_was_emitted_nor_a_run_that_could_not_load_merges_as_green() {
+    let ws = Workspace::new();
+    ws.script("p/t.sh", "").build("p", "[sh_test(name = n, srcs = ['t.sh']) for n in ['a', 'b']]");
+    ws.emit("ninja", &[]).ninja(&["//p:a"]).is(0);
+    ws.rulegen(&["report", "rulegen-out/ninja", "--fail-if-never-run"]).is(3).says("//p:b");
+    ws.file("part.json", ws.read("rulegen-out/ninja/rulegen-run/results.json"));
+    ws.rulegen(&["report", "part.json", "--fail-if-never-run"]).is(3).says("only a part");
+    ws.ninja(&[]).is(0);
+    ws.rulegen(&["report", "rulegen-out/ninja", "--fail-if-never-run"]).is(0);
+
+    ws.rulegen(&["run", "--results=r.json"]).is(0);
+    ws.rulegen(&["run", "--results=r.json", "--dry-run"]).is(2);
+    ws.rulegen(&["run", "--junit=x", "--html=x"]).is(2).says("two reports");
+    ws.build("p", "(").rulegen(&["run", "--results=r.json"]).is(1);
+    ws.rulegen(&["report", "r.json"]).is(3).says("p/BUILD");
+}

@@ -83,3 +83,23 @@ fn the_page_stays_small_at_100000_tests() {
     assert!(ws.read("h.html").len() < 16 << 20 && ws.read("m.md").len() < 1 << 20);
     check(&ws, &["large_page", "h.html"]);
 }
+
+#[test]
+fn a_secret_is_taken_out_when_it_is_escaped_shortened_or_the_name_of_a_case() {
+    let mut ws = Workspace::new();
+    let secrets = [
+        ("DB_PASSWORD", "ZZpw$ord\"1\\x'"),
+        ("PEM_KEY", "ZZfirst\nZZsecond"),
+        ("MY_TOKEN", "ZZtok12345"),
+        ("DB_URL", "postgres://u:ZZdb1234@h/d"),
+    ];
+    ws.env.extend(secrets.map(|(name, value)| (name, value.to_owned())));
+    ws.file("p/a_test.py", "import json, os, pytest\n@pytest.mark.parametrize('k', [os.environ['MY_TOKEN']])\ndef test_a(k):\n    \
+        print(os.environ, os.environb, json.dumps(dict(os.environ)), os.environ['DB_URL'][:19] + '...')\n    os.system('bash -c \"export -p\"')\n    assert 0");
+    ws.build("p", "e2e_test_suite(name = 's', srcs = ['a_test.py'], backends = ['cpu'], runner = 'pytest')");
+    let results = ws.run(3, &[]).0.to_string();
+    assert!(
+        results.contains("test_a[$MY_TOKEN]") && results.contains("declare -x") && !results.contains("ZZ"),
+        "{results}"
+    );
+}

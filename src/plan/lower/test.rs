@@ -84,6 +84,7 @@ impl<'a> Lowering<'a> {
             } else {
                 None
             },
+            preload: texts(Attr::Preload),
             obstacle: None,
         }
     }

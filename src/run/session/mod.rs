@@ -142,8 +142,8 @@ pub fn execute(run: &Run, roots: &[ActionId], report: &mut dyn FnMut(&Event)) ->
         suspects: FxHashMap::default(),
         references: FxHashMap::default(),
         keys: options.cache.as_ref().map(|store| {
-            let settings = format!("{:?}", (&options.timeouts_s, options.run_excluded, &options.inherited));
-            Keys::new(plan, machine, setup, store, settings)
+            let settings = format!("{:?}", (&options.timeouts_s, options.run_excluded));
+            Keys::new(plan, machine, setup, store, settings, &options.inherited)
         }),
         ready: Vec::new(),
         attempted: Vec::new(),
@@ -187,7 +187,7 @@ impl<'a> Session<'a> {
                 self.get_unstuck();
                 continue;
             }
-            let news = self.pool.wait(refused.then_some(RETRY));
+            let news = self.pool.wait(refused.then_some(RETRY))?;
             for _ in 0..news.interrupts {
                 if std::mem::replace(&mut self.record.interrupted, true) {
                     self.abandoned = true;

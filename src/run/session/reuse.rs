@@ -38,7 +38,7 @@ impl<'a> Session<'a> {
     pub(super) fn reuse(&mut self, id: ActionId) -> Option<Outcome> {
         // Whoever asks for several runs wants to see them.
         let (store, key) = self.key(id).filter(|_| self.open[&id].tally.runs == 1)?;
-        let mut outcome: Outcome = store.get(&key, Some(&|stored| self.places(id, stored)))?;
+        let mut outcome: Outcome = store.get(&key, |stored| self.places(id, stored))?;
         paths_of(&mut outcome).for_each(|path| *path = self.run.options.logs.join(&*path));
         let log = outcome.attempts.iter().find_map(|attempt| attempt.log.clone());
         Some(Outcome { cached: true, log, helper: self.open[&id].tally.is_helper(), ..outcome })
@@ -83,7 +83,7 @@ impl<'a> Session<'a> {
         let folder = self.folder_of(id);
         let env = self
             .key_of_fixture(id)
-            .and_then(|(store, key)| store.get::<String>(&key, Some(&|_| vec![folder.join("out")])));
+            .and_then(|(store, key)| store.get(&key, |_: &String| vec![folder.join("out")]));
         env.is_some_and(|env| {
             std::fs::write(folder.join("env"), env.replace(FOLDER, &folder.to_string_lossy())).is_ok()
         })

@@ -1,0 +1,122 @@
+//! The run's end of a Python interpreter that has imported some modules, and starts workers.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::{self, PipeReader};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command};
+
+use anyhow::Result;
+use rustix::process::Pid;
+use serde_json::json;
+
+use super::{Setup, python};
+use crate::event::Ending;
+use crate::plan::{ProgramKind, Test, Text};
+use crate::process;
+
+const SCRIPT: &str = include_str!("rulegen_preload.py");
+
+/// All that an import can depend on. Tests for which it is the same share a server.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Preload {
+    modules: Vec<String>,
+    env: BTreeMap<String, String>,
+    /// The test's module path among the sources, if one of the modules is there.
+    folders: Vec<PathBuf>,
+}
+
+impl Preload {
+    /// `None` if the test has to start as any other.
+    pub fn of(test: &Test, setup: &Setup) -> Option<Preload> {
+        let is_python = matches!(test.program.kind, ProgramKind::Python | ProgramKind::Pytest);
+        if test.preload.is_empty() || !is_python || test.wrapper.is_some() || setup.run_under.is_some() {
+            return None;
+        }
+        let mut env: BTreeMap<String, String> = setup.test_env.iter().cloned().collect();
+        for (name, value) in test.env.iter() {
+            match value {
+                Text::Plain(value) => drop(env.insert(name.clone(), value.clone())),
+                // The interpreter and the loader read these only when they start.
+                _ if name.starts_with("PYTHON") || name.starts_with("LD_") => return None,
+                _ => {}
+            }
+        }
+        let folders: Vec<PathBuf> =
+            python::folders(&test.program).map(|folder| setup.origins.source(&setup.root, folder)).collect();
+        let is_a_source = |module: &str| {
+            let top = module.split('.').next().unwrap_or(module);
+            let is_in = |folder: &PathBuf| {
+                folder.join(format!("{top}.py")).exists()
+                    || folder.join(top).join("__init__.py").exists()
+                    || (top != module && folder.join(top).is_dir())
+            };
+            folders.iter().any(is_in)
+        };
+        let has_sources = test.preload.iter().any(|module| is_a_source(module));
+        let of_runner = (test.program.kind == ProgramKind::Pytest).then_some("pytest");
+        let modules =
+            test.preload.iter().map(|module| &**module).chain(of_runner).map(str::to_owned).collect();
+        Some(Preload { modules, env, folders: if has_sources { folders } else { Vec::new() } })
+    }
+}
+
+pub struct Server {
+    child: Child,
+    control: UnixStream,
+    /// What the imports print, and why they were refused, if they were.
+    log: PathBuf,
+    refusal: PathBuf,
+}
+
+impl Server {
+    /// It writes to `stem` with two endings. Its imports end after `timeout_s`.
+    pub fn start(Preload { modules, env, folders }: &Preload, timeout_s: u64, stem: &Path) -> Result<Server> {
+        let [log, refusal] = ["preload.log", "preload.txt"].map(|ending| stem.with_added_extension(ending));
+        fs::create_dir_all(log.with_file_name(""))?;
+        // The run's own file, even if that has been replaced since.
+        let program = format!("/proc/{}/exe", std::process::id());
+        let settings = json!({"modules": modules, "folders": folders, "program": program, "refusal": refusal, "timeout_s": timeout_s});
+        let ((control, theirs), output) = (UnixStream::pair()?, File::create(&log)?);
+        let mut command = Command::new(python::interpreter()?);
+        command.args(["-c", SCRIPT, &settings.to_string()]).envs(env).envs(python::ALWAYS).current_dir("/");
+        let child = command
+            .stdin(OwnedFd::from(theirs))
+            .stdout(output.try_clone()?)
+            .stderr(output)
+            .process_group(0)
+            .spawn()?;
+        Ok(Server { child, control, log, refusal })
+    }
+
+    pub fn pid(&self) -> Pid {
+        Pid::from_child(&self.child)
+    }
+
+    /// Does not wait for the imports. The worker's id comes through the pipe, unless the server ends first.
+    pub fn ask_for_worker(&self, socket: UnixStream) -> io::Result<PipeReader> {
+        let (pid, for_pid) = io::pipe()?;
+        process::send_fds(&self.control, b".", &[socket.as_fd(), for_pid.as_fd(), io::stdout().as_fd()])?;
+        Ok(pid)
+    }
+
+    /// How its tests end, if it has refused its modules.
+    pub fn refusal(&self) -> Option<Ending> {
+        let reason = fs::read_to_string(&self.refusal).ok()?;
+        Some(Ending { log: Some(self.log.clone()), ..Ending::lost(reason) })
+    }
+
+    pub fn kill(&self) {
+        let _ = rustix::process::kill_process_group(self.pid(), rustix::process::Signal::KILL);
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.kill();
+        let _ = self.child.wait();
+    }
+}

@@ -1,0 +1,159 @@
+//! `preload`: a forked test cannot be told from a new process.
+
+use std::collections::BTreeSet;
+
+use rustix::process::Signal;
+use serde_json::Value;
+
+use crate::workspace::{Workspace, eventually, finish, is_alive, signal};
+
+const MARK: &str = "import os\ndef mark(name, text=''):\n    with open(os.environ['MARKS'] + '/' + name, 'a') as marks:\n        marks.write(f'{text}\\n')\n";
+
+const HEAVY: &str = "from marking import *\nimport atexit, numpy.random\nmark('imports', os.getpid())\nSEEN = []\n\
+                     MODE = os.environ.get('MODE')\nos.environ['BY_IMPORT'] = '1'\natexit.register(print, 'of the import')";
+
+const DESCRIBE: &str = r#"
+import atexit, json, os, random, signal, sys, threading, time
+import heavy, numpy
+from marking import mark
+
+heavy.SEEN.append(1)
+inside = lambda text: text.replace(os.path.dirname(os.environ["TEST_SRCDIR"]), "").replace(os.environ["HOME"], "")
+mark("seeds", (random.random(), numpy.random.rand()))
+mark("states", inside(json.dumps({
+    "argv": sys.argv, "path": sys.path, "cwd": os.getcwd(), "env": dict(sorted(os.environ.items())), "mode": heavy.MODE,
+    "main": [__name__, __file__, sorted(vars(sys.modules["__main__"])), __doc__, __spec__], "seen": heavy.SEEN,
+    "leads": os.getpgrp() == os.getpid(), "stdin": sys.stdin.read(), "fds": len(os.listdir("/proc/self/fd")),
+    "signals": [str(signal.getsignal(number)) for number in range(1, 32)], "alarm": signal.alarm(0),
+})))
+os.environ["LEFT"] = "behind"
+atexit.register(print, "of the test")
+threading.Thread(target=lambda: (time.sleep(0.02), print("of a thread"))).start()
+unclosed = open(os.environ["MARKS"] + "/unclosed", "a")
+unclosed.write("flushed\n")
+exec(sys.argv[1])
+"#;
+
+const ENDINGS: &str = r#"["pass", "sys.exit(3)", "sys.exit(77)", "sys.exit('no')", "1/0", "os.abort()", "raise KeyboardInterrupt", "os._exit(0)"]"#;
+
+fn workspace(build: &str) -> Workspace {
+    let ws = Workspace::with_gpus(1);
+    ws.file("p/marking.py", MARK).file("p/heavy.py", HEAVY).file("p/t.py", DESCRIBE);
+    ws.build(
+        "p",
+        &format!("py_library(name = 'lib', srcs = ['heavy.py', 'marking.py'], imports = ['.'])\n{build}"),
+    );
+    ws
+}
+
+fn suite(codes: &str, more: &str) -> String {
+    format!(
+        "[e2e_test_suite(name = 's%d' % at, srcs = ['t.py'], backends = ['cpu', 'cuda'], auto_args = False, args = [rulegen.quote(code)], deps = [':lib'], {more}) for at, code in enumerate({codes})]"
+    )
+}
+
+#[test]
+fn a_forked_test_sees_and_ends_as_a_new_process_does() {
+    let observe = |more: &str| {
+        let ws = workspace(&suite(ENDINGS, &format!("env = {{'MODE': 'm', 'ON': '$(DEVICE)'}}, {more}")));
+        let results = ws.run(3, &["-j3"]);
+        let base = regex::Regex::new(&format!(r"{}[^\x22]*?/w\d+|{0}", ws.outside("").display())).unwrap();
+        let text = |test: &Value| {
+            let lines: BTreeSet<&str> = test["output"].as_str().unwrap_or_default().lines().collect();
+            base.replace_all(
+                &format!("{} {} {} {lines:?}", test["label"], test["status"], test["reason"]),
+                "",
+            )
+            .into_owned()
+        };
+        let states: Vec<String> =
+            ws.take_sorted("states").iter().map(|state| base.replace_all(state, "").into_owned()).collect();
+        assert_eq!(
+            BTreeSet::from_iter(ws.take("seeds").iter().flat_map(|pair| pair.split(',').map(str::to_owned)))
+                .len(),
+            32
+        );
+        (
+            (results.tests().iter().map(text).collect::<Vec<_>>(), states, ws.take("unclosed")),
+            ws.take("imports").len(),
+        )
+    };
+    let ((fresh, fresh_imports), (forked, forked_imports)) = (observe(""), observe("preload = ['heavy']"));
+    assert_eq!((fresh_imports, forked_imports), (16, 1));
+    fresh
+        .0
+        .iter()
+        .zip(&forked.0)
+        .chain(fresh.1.iter().zip(&forked.1))
+        .for_each(|(fresh, forked)| assert_eq!(fresh, forked));
+    assert_eq!(fresh, forked);
+}
+
+#[test]
+fn a_seed_that_an_import_chose_stays_and_pytest_is_forked_too() {
+    let ws = workspace(
+        "e2e_test_suite(name = 's', srcs = ['a_test.py'], backends = ['cpu', 'cuda'], runner = 'pytest', params = {'n': [1, 2]}, deps = [':lib'], preload = ['heavy'])",
+    );
+    ws.file("p/heavy.py", format!("{HEAVY}\nimport random\nrandom.seed(1)\nnumpy.random.seed(1)"));
+    ws.file("p/a_test.py", "import heavy, numpy, random\ndef test_it(n):\n    heavy.mark('seeds', (random.random(), numpy.random.rand()))\n    assert n == 1");
+    ws.run(3, &[]).has("1__target_backends__cuda", "passed", "").has("2__target_backends__cpu", "failed", "");
+    assert_eq!((BTreeSet::from_iter(ws.take("seeds")).len(), ws.take("imports").len()), (1, 1));
+}
+
+#[test]
+fn a_forked_test_times_out_and_leaves_no_process() {
+    let code = r#"["import subprocess; mark('pids', subprocess.Popen(['setsid', 'sleep', '999']).pid); mark('pids', os.getpid()); time.sleep(999)"]"#;
+    let ws = workspace(&suite(code, "preload = ['heavy'], timeout = 3"));
+    assert_eq!(ws.run(3, &[]).count("timeout"), 2);
+    let pids = [ws.take("pids"), ws.take("imports")].concat();
+    assert!(pids.len() == 5 && !pids.iter().any(|pid| is_alive(pid)));
+}
+
+#[test]
+fn the_run_recovers_when_the_server_or_a_zygote_dies() {
+    // The first import dies. Each test kills the newest server, and its worker's other child, the zygote.
+    let code = r#"["""
+parent = os.getppid()
+zygotes = set(open(f'/proc/{parent}/task/{parent}/children').read().split()) - {str(os.getpid())}
+for pid in zygotes and [*zygotes, open(os.environ['MARKS'] + '/imports').read().split()[-1]]:
+    os.kill(int(pid), 9)
+    mark('killed', pid)
+"""] * 3"#;
+    let ws = workspace(&suite(code, "preload = ['heavy']"));
+    ws.file("p/heavy.py", format!("{HEAVY}\nif len(open(os.environ['MARKS'] + '/imports').readlines()) == 1:\n    os.kill(os.getpid(), 9)"));
+    assert_eq!(ws.run(0, &["-j1"]).count("passed"), 6);
+    assert!(ws.take("imports").len() > 2 && ws.take("killed").len() >= 4);
+}
+
+#[test]
+fn an_interrupt_does_not_wait_for_an_import() {
+    let ws = workspace(&suite("['pass']", "preload = ['heavy']"));
+    let run = ws.file("p/heavy.py", format!("{HEAVY}\nimport time\ntime.sleep(999)")).start(&["run"]);
+    ws.wait_for("imports");
+    signal(run.id(), Signal::INT);
+    finish(run).is(8).says("2 cancelled");
+    eventually("the server's end", || !is_alive(ws.read("../marks/imports").trim()));
+}
+
+#[test]
+fn a_module_that_is_missing_or_starts_a_gpu_runtime_is_refused_by_name() {
+    let mut ws = workspace(&suite("['pass']", "preload = ['json', 'heavvy']"));
+    ws.run(3, &[])
+        .has("cpu", "error", "cannot preload heavvy: ModuleNotFoundError")
+        .has("cuda", "error", "heavvy");
+    ws.stand_in("libcuda.c", "libcuda.so.1", &["-DMODE=TWO"]);
+    ws.build(
+        "p",
+        &format!(
+            "py_library(name = 'lib', srcs = ['heavy.py', 'marking.py'])\n{}",
+            suite("['pass']", "preload = ['json', 'heavy']")
+        ),
+    );
+    let loads = format!("{HEAVY}\nimport ctypes\ncuda = ctypes.CDLL('libcuda.so.1')");
+    ws.file("p/heavy.py", &loads).run(0, &[]);
+    ws.file("p/heavy.py", loads + "\ncuda.cuInit(0)").run(3, &[]).has(
+        "cuda",
+        "error",
+        "cannot preload heavy: importing it starts a GPU runtime",
+    );
+}
