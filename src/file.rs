@@ -34,8 +34,8 @@ pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
     serde_json::from_str(&read_text(path)?).with_context(|| path.display().to_string())
 }
 
-/// Writes `bytes` beside `path`, ready to be renamed over it.
-pub fn stage(path: &Path, bytes: &[u8], executable: bool) -> Result<TempPath> {
+/// Writes `pieces` beside `path`, ready to be renamed over it.
+pub fn stage(path: &Path, pieces: &[impl AsRef<[u8]>], executable: bool) -> Result<TempPath> {
     let write = || -> io::Result<TempPath> {
         let folder = path.parent().unwrap_or(Path::new("."));
         fs::create_dir_all(folder)?;
@@ -43,14 +43,14 @@ pub fn stage(path: &Path, bytes: &[u8], executable: bool) -> Result<TempPath> {
             .prefix(".rulegen-tmp")
             .permissions(Permissions::from_mode(if executable { 0o777 } else { 0o666 }))
             .tempfile_in(folder)?;
-        file.write_all(bytes)?;
+        pieces.iter().try_for_each(|piece| file.write_all(piece.as_ref()))?;
         Ok(file.into_temp_path())
     };
     write().with_context(|| format!("cannot write {}", path.display()))
 }
 
 pub fn replace(path: &Path, bytes: &[u8]) -> Result<()> {
-    stage(path, bytes, false)?.persist(path).with_context(|| format!("cannot write {}", path.display()))
+    stage(path, &[bytes], false)?.persist(path).with_context(|| format!("cannot write {}", path.display()))
 }
 
 pub fn is_executable(path: &Path) -> bool {

@@ -1,35 +1,25 @@
 //! CTest's files. A test has no TIMEOUT there, since waiting for a device is not the test's time.
 
 use anyhow::Result;
-use serde::Serialize;
-use serde_json::json;
 
 use super::steps::{Steps, render_steps};
 use super::{Emission, Files, commented};
-use crate::plan::ActionId;
-use crate::spec::Conduct;
 
-#[derive(Serialize)]
-struct ActionValues<'a> {
-    name: String,
-    steps: &'a str,
-    at: usize,
-    properties: String,
-}
+use crate::spec::Conduct;
 
 pub fn ctest(emission: &Emission) -> Result<Files> {
     let Emission { plan, templates, .. } = emission;
     let mut steps = Steps::new(emission)?;
     let offsets = std::mem::take(&mut steps.offsets);
-    let (name, content) = steps.finish()?;
+    let (name, content) = steps.finish();
     let mut suites: Vec<Vec<&str>> = vec![Vec::new(); plan.actions.len()];
     for (suite, tests) in &plan.suites {
         tests.iter().for_each(|id| suites[*id].push(suite.as_str()));
     }
-    let action = |id: ActionId| {
-        let action = &plan.actions[id];
-        let mut properties = String::new();
-        let mut set = |property: &str, value: &str| properties += &format!(" {property} {value}");
+    let of_action = templates.stencil("ctest-action", ["name", "steps", "at", "properties"])?;
+    let actions = render_steps(plan, |id, action, out| {
+        let mut properties = String::with_capacity(128);
+        let mut set = |property: &str, value: &str| properties.extend([" ", property, " ", value]);
         if !action.after.is_empty() {
             let fixtures: Vec<String> = action.after.iter().map(|id| format!("genrule{id}")).collect();
             set("FIXTURES_REQUIRED", &quoted(&fixtures.join(";")));
@@ -48,30 +38,31 @@ pub fn ctest(emission: &Emission) -> Result<Files> {
                 }
             }
         }
-        let values =
-            ActionValues { name: quoted(action.label.as_str()), steps: &name, at: offsets[id], properties };
-        templates.render("ctest-action", &values)
-    };
-    let actions = render_steps(plan, action)?;
+        of_action.fill([&quoted(action.label.as_str()), &name, &offsets[id].to_string(), &properties], out)
+    })?;
     let mut files = Files::new();
-    let values = json!({ "actions": actions, "steps": name });
-    for file in ["CTestTestfile.cmake", "CTestCustom.cmake"] {
-        files.insert(file.to_owned(), commented(&templates.render(file, &values)?));
-    }
+    let stencil = |file| templates.stencil(file, ["steps", "actions"]);
+    let custom = stencil("CTestCustom.cmake")?;
+    let again = if custom.shows("actions") { actions.clone() } else { Vec::new() };
+    files.insert("CTestCustom.cmake".into(), commented(custom.around([vec![name.clone()], again])?));
+    let tests = stencil("CTestTestfile.cmake")?.around([vec![name.clone()], actions])?;
+    files.insert("CTestTestfile.cmake".into(), commented(tests));
     files.insert(name, content);
     Ok(files)
 }
 
 /// A bracket argument, in which CMake expands nothing.
 fn quoted(text: &str) -> String {
-    let mut fence = "=".to_owned();
-    while text.contains(&format!("]{fence}")) {
-        fence.push('=');
-    }
-    format!("[{fence}[{text}]{fence}]")
+    let longest = text.split(']').skip(1).map(|after| after.bytes().take_while(|byte| *byte == b'=').count());
+    let fence = "=".repeat(longest.max().unwrap_or(0) + 1);
+    ["[", &fence, "[", text, "]", &fence, "]"].concat()
 }
 
 /// A CMake list has no escape for brackets or a backslash.
 fn list_item(text: &str) -> String {
-    text.replace(['[', ']', '\\'], "_").replace(';', "\\;")
+    super::escaped(text, |byte| match byte {
+        b'[' | b']' | b'\\' => Some("_".into()),
+        b';' => Some("\\;".into()),
+        _ => None,
+    })
 }

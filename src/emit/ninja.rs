@@ -5,48 +5,26 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, ensure};
-use serde::Serialize;
 
 use super::steps::{Steps, render_steps};
-use super::{Emission, Files, commented};
+use super::{Emission, Files, commented, in_pieces};
 use crate::label;
 use crate::plan::ActionId;
 use crate::spec::words;
-
-#[derive(Serialize)]
-struct ActionValues {
-    step: String,
-    after: String,
-    at: usize,
-    label: String,
-}
-
-#[derive(Serialize)]
-struct TargetValues {
-    target: String,
-    verdict: String,
-    steps: String,
-    at: usize,
-}
-
-#[derive(Serialize)]
-struct FileValues<'a> {
-    steps: &'a str,
-    regenerate: String,
-    definitions: String,
-    actions: String,
-    groups: String,
-}
 
 /// `regenerate` holds the arguments that emit this again; `definitions` are what that reads.
 pub fn ninja(emission: &Emission, regenerate: &[String], definitions: &BTreeSet<String>) -> Result<Files> {
     let Emission { plan, templates, root, .. } = emission;
     let mut steps = Steps::new(emission)?;
-    let step = |id: &ActionId| format!("step/{id}");
-    let target = |name: &str, members: &[ActionId], at: usize| {
-        let steps = members.iter().map(step).collect::<Vec<_>>().join(" ");
-        let values = TargetValues { target: path(name), verdict: format!("verdict/{at}"), steps, at };
-        templates.render("ninja-target", &values)
+    let of_action = templates.stencil("ninja-action", ["step", "after", "at", "label"])?;
+    let of_target = templates.stencil("ninja-target", ["target", "verdict", "steps", "at"])?;
+    let spaced = |ids: &[ActionId]| {
+        let mut text = String::with_capacity(ids.len() * 12);
+        ids.iter().for_each(|id| text.extend([" step/", itoa::Buffer::new().format(*id)]));
+        text
+    };
+    let target = |name: &str, steps: &str, at: &str, out: &mut String| {
+        of_target.fill([&path(name), &["verdict/", at].concat(), steps.trim_start(), at], out)
     };
 
     let mut backends: BTreeMap<&str, Vec<ActionId>> = BTreeMap::new();
@@ -58,22 +36,17 @@ pub fn ninja(emission: &Emission, regenerate: &[String], definitions: &BTreeSet<
         .iter()
         .map(|(name, tests)| (format!("backend/{}", name.replace(['/', '\n', '\r'], "_")), tests));
     let suites = plan.suites.iter().map(|(label, tests)| (label.to_string(), tests));
-    let mut groups = String::new();
-    for (name, tests) in suites.chain(backends).chain([("all".to_owned(), &all)]) {
-        groups += &target(&name, tests, steps.add_group(tests)?)?;
-    }
+    let groups: Vec<_> = suites.chain(backends).chain([("all".to_owned(), &all)]).collect();
+    let offsets = steps.add_groups(&groups.iter().map(|(_, tests)| &tests[..]).collect::<Vec<_>>())?;
+    let groups: Vec<_> = groups.iter().zip(offsets).collect();
+    let groups =
+        in_pieces(&groups, |((name, tests), at), out| target(name, &spaced(tests), &at.to_string(), out))?;
 
-    let action = |id: ActionId| {
-        let (action, at) = (&plan.actions[id], steps.offsets[id]);
-        let after = action.after.iter().map(|before| format!(" {}", step(before))).collect();
-        let values = ActionValues { step: step(&id), after, at, label: value(action.label.as_str()) };
-        let mut text = templates.render("ninja-action", &values)?;
-        if action.test().is_some() {
-            text += &target(action.label.as_str(), &[id], at)?;
-        }
-        Ok(text)
-    };
-    let actions = render_steps(plan, action)?;
+    let actions = render_steps(plan, |id, action, out| {
+        let (step, at, label) = (&spaced(&[id])[1..], &steps.offsets[id].to_string(), action.label.as_str());
+        of_action.fill([step, &spaced(&action.after), at, &value(label)], out)?;
+        action.test().map_or(Ok(()), |_| target(label, step, at, out))
+    })?;
 
     let regenerate = words::join(regenerate);
     ensure!(
@@ -82,15 +55,17 @@ pub fn ninja(emission: &Emission, regenerate: &[String], definitions: &BTreeSet<
     );
     let definitions = definitions.iter().filter(|name| !name.contains(['\n', '\r']));
     let definitions: Vec<String> = definitions.map(|name| path(&label::join(root, name))).collect();
-    let (name, content) = steps.finish()?;
-    let values = FileValues {
-        steps: &name,
-        regenerate: value(&regenerate),
-        definitions: definitions.join(" $\n    "),
+    let (name, content) = steps.finish();
+    let stencil =
+        templates.stencil("build.ninja", ["steps", "regenerate", "definitions", "actions", "groups"])?;
+    let definitions = vec![definitions.join(" $\n    ")];
+    let file = commented(stencil.around([
+        vec![name.clone()],
+        vec![value(&regenerate)],
+        definitions,
         actions,
         groups,
-    };
-    let file = commented(&templates.render("build.ninja", &values)?);
+    ])?);
     Ok([("build.ninja".to_owned(), file), (name, content)].into())
 }
 
@@ -99,13 +74,9 @@ fn value(text: &str) -> String {
 }
 
 fn path(text: &str) -> String {
-    let mut escaped = String::with_capacity(text.len() + 2);
-    for c in text.chars() {
-        match c {
-            '|' => escaped += "${pipe}",
-            '$' | ' ' | ':' => escaped.extend(['$', c]),
-            _ => escaped.push(c),
-        }
-    }
-    escaped
+    super::escaped(text, |byte| match byte {
+        b'|' => Some("${pipe}".into()),
+        b'$' | b' ' | b':' => Some(["$", char::from(byte).encode_utf8(&mut [0; 4])].concat()),
+        _ => None,
+    })
 }

@@ -4,20 +4,22 @@ use anyhow::Result;
 use rayon::prelude::*;
 use serde::Serialize;
 
-use super::{Content, Emission, NOTICE};
+use super::{Content, Emission, NOTICE, Pieces, in_pieces};
 use crate::device::Needs;
-use crate::plan::{ActionId, Line, Plan, Step, StepsHeader, VERSION};
+use crate::plan::{Action, ActionId, Line, Plan, Step, StepsHeader, Test, VERSION};
 
+#[derive(Default)]
 pub struct Steps {
-    bytes: Vec<u8>,
+    pieces: Pieces,
+    length: usize,
     /// Each action's offset.
     pub offsets: Vec<usize>,
 }
 
 impl Steps {
     pub fn new(Emission { plan, root, cache, .. }: &Emission) -> Result<Steps> {
-        let mut steps = Steps { bytes: Vec::new(), offsets: Vec::new() };
-        steps.push(&StepsHeader {
+        let mut steps = Steps::default();
+        let header = StepsHeader {
             comment: NOTICE.to_owned(),
             version: VERSION,
             root: root.into(),
@@ -25,32 +27,73 @@ impl Steps {
             cache: *cache,
             tests: plan.tests().count(),
             backends: plan.backends().into_iter().map(str::to_owned).collect(),
-        })?;
-        let sets: Vec<usize> = plan.file_sets.iter().map(|set| steps.push(set)).collect::<Result<_>>()?;
-        for (action, wanted_by) in plan.actions.iter().zip(wanted_by(plan)) {
-            let action = action.renumbered(|set| sets[set], |id| steps.offsets[id]);
-            let at = steps.push(&Line::Step(Box::new(Step { action, wanted_by })))?;
-            steps.offsets.push(at);
+        };
+        steps.push(&[header], |header| header.clone())?;
+        let sets = steps.push(&plan.file_sets, Vec::clone)?;
+        let (wanted_by, mut offsets) = (wanted_by(plan), vec![0; plan.actions.len()]);
+        for wave in waves(plan) {
+            let line = |id: &ActionId| {
+                let action = plan.actions[*id].renumbered(|set| sets[set], |id| offsets[id]);
+                Line::Step(Box::new(Step { action, wanted_by: wanted_by[*id].clone() }))
+            };
+            wave.iter().zip(steps.push(&wave, line)?).for_each(|(id, at)| offsets[*id] = at);
         }
-        Ok(steps)
+        Ok(Steps { offsets, ..steps })
     }
 
-    pub fn add_group(&mut self, tests: &[ActionId]) -> Result<usize> {
-        self.push(&Line::Group(tests.iter().map(|id| self.offsets[*id]).collect()))
+    /// Returns the offset of each.
+    pub fn add_groups(&mut self, groups: &[&[ActionId]]) -> Result<Vec<usize>> {
+        let offsets = std::mem::take(&mut self.offsets);
+        let added = self.push(groups, |tests| Line::Group(tests.iter().map(|id| offsets[*id]).collect()));
+        self.offsets = offsets;
+        added
     }
 
     /// The name holds a hash, so that a command can never read offsets meant for another file.
-    pub fn finish(self) -> Result<(String, Content)> {
-        let name = format!("steps-{}.jsonl", &blake3::hash(&self.bytes).to_hex()[..12]);
-        Ok((name, Content::Text(String::from_utf8(self.bytes)?)))
+    pub fn finish(self) -> (String, Content) {
+        let mut hasher = blake3::Hasher::new();
+        let hashes: Vec<_> = self.pieces.par_iter().map(|piece| blake3::hash(piece.as_bytes())).collect();
+        hashes.iter().for_each(|hash| _ = hasher.update(hash.as_bytes()));
+        (format!("steps-{}.jsonl", &hasher.finalize().to_hex()[..12]), Content::Text(self.pieces))
     }
 
-    fn push(&mut self, line: &impl Serialize) -> Result<usize> {
-        let at = self.bytes.len();
-        serde_json::to_writer(&mut self.bytes, line)?;
-        self.bytes.push(b'\n');
-        Ok(at)
+    /// Adds a line for each item, and returns their offsets.
+    fn push<T: Sync, L: Serialize>(
+        &mut self,
+        items: &[T],
+        line: impl Fn(&T) -> L + Sync,
+    ) -> Result<Vec<usize>> {
+        let write = |item: &T, out: &mut String| {
+            serde_json::to_string(&line(item)).map(|line| out.extend([&line, "\n"])).map_err(Into::into)
+        };
+        let pieces = in_pieces(items, write)?;
+        let lines = pieces.iter().flat_map(|piece| piece.split_inclusive('\n'));
+        let offsets = lines.map(|line| {
+            self.length += line.len();
+            self.length - line.len()
+        });
+        let offsets = offsets.collect();
+        self.pieces.extend(pieces);
+        Ok(offsets)
     }
+}
+
+/// The actions, in sets of which each refers only to earlier ones.
+fn waves(plan: &Plan) -> Vec<Vec<ActionId>> {
+    let (mut waves, mut depths) = (Vec::<Vec<ActionId>>::new(), Vec::new());
+    for (id, action) in plan.actions.iter().enumerate() {
+        let used = action
+            .after
+            .iter()
+            .chain(action.fixtures())
+            .copied()
+            .chain(action.test().and_then(Test::reference));
+        let depth = used.map(|id| depths[id] + 1).max().unwrap_or(0);
+        depths.push(depth);
+        waves.resize(waves.len().max(depth + 1), Vec::new());
+        waves[depth].push(id);
+    }
+    waves
 }
 
 /// For each genrule, the distinct needs of the tests that it is for.
@@ -74,8 +117,8 @@ fn wanted_by(plan: &Plan) -> Vec<Vec<Needs>> {
 /// The text of every action that another runner starts, in the order of the plan.
 pub fn render_steps(
     plan: &Plan,
-    render: impl Fn(ActionId) -> Result<String> + Send + Sync,
-) -> Result<String> {
-    let steps = (0..plan.actions.len()).into_par_iter().filter(|id| plan.actions[*id].is_step());
-    Ok(steps.map(render).collect::<Result<Vec<_>>>()?.concat())
+    write: impl Fn(ActionId, &Action, &mut String) -> Result<()> + Sync,
+) -> Result<Pieces> {
+    let steps: Vec<_> = plan.actions.iter().enumerate().filter(|(_, action)| action.is_step()).collect();
+    in_pieces(&steps, |(id, action), out| write(*id, action, out))
 }

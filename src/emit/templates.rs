@@ -2,10 +2,14 @@
 //!
 //! They are flat: lists are joined, and values escaped for their format, before they get here.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Context, Result};
 use handlebars::Handlebars;
+use handlebars::template::TemplateElement;
 use serde::Serialize;
 
+use super::Pieces;
 use crate::load::Layout;
 
 const FOLDER: &str = "templates";
@@ -55,15 +59,80 @@ impl Templates {
 
     /// The result ends in a line break, whether or not the template's file does.
     pub fn render(&self, name: &str, values: &impl Serialize) -> Result<String> {
-        // `Handlebars::render` would reserve 8 KiB for each of very many short results.
-        let mut bytes = Vec::with_capacity(256);
-        self.0
-            .render_to_write(name, values, &mut bytes)
-            .with_context(|| format!("in {FOLDER}/{name}.hbs"))?;
-        let mut text = String::from_utf8(bytes)?;
-        if !text.ends_with('\n') {
-            text.push('\n');
+        let text = self.0.render(name, values).with_context(|| format!("in {FOLDER}/{name}.hbs"))?;
+        Ok(if text.ends_with('\n') { text } else { text + "\n" })
+    }
+
+    pub fn stencil<const N: usize>(
+        &self,
+        name: &'static str,
+        keys: [&'static str; N],
+    ) -> Result<Stencil<'_, N>> {
+        let is_flat = |element: &TemplateElement| match element {
+            TemplateElement::Expression(shown) => shown.params.is_empty() && shown.hash.is_empty(),
+            _ => matches!(element, TemplateElement::RawString(_) | TemplateElement::Comment(_)),
+        };
+        let mut stencil = Stencil { templates: self, name, keys, cut: None };
+        if self.0.get_template(name).is_some_and(|template| template.elements.iter().all(is_flat)) {
+            let gaps: BTreeMap<&str, String> =
+                keys.iter().enumerate().map(|(at, key)| (*key, format!("\0{at}\0"))).collect();
+            let text = self.0.render(name, &gaps).with_context(|| format!("in {FOLDER}/{name}.hbs"))?;
+            let parts: Vec<&str> = text.split('\0').collect();
+            let cut = |pair: &[&str]| {
+                (pair[0].to_owned(), pair.get(1).and_then(|at| at.parse().ok()).filter(|at| *at < N))
+            };
+            stencil.cut = Some(parts.chunks(2).map(cut).collect());
         }
-        Ok(text)
+        Ok(stencil)
+    }
+}
+
+/// A template that is filled very often, or with very long values.
+pub struct Stencil<'a, const N: usize> {
+    templates: &'a Templates,
+    name: &'static str,
+    keys: [&'static str; N],
+    /// If it only shows its values: each of its texts, and the value after that.
+    cut: Option<Vec<(String, Option<usize>)>>,
+}
+
+impl<const N: usize> Stencil<'_, N> {
+    pub fn fill(&self, values: [&str; N], out: &mut String) -> Result<()> {
+        match &self.cut {
+            Some(cut) => {
+                cut.iter().for_each(|(text, at)| out.extend([&**text, at.map_or("", |at| values[at])]))
+            }
+            None => {
+                *out += &self
+                    .templates
+                    .render(self.name, &BTreeMap::from_iter(self.keys.into_iter().zip(values)))?
+            }
+        }
+        if !out.ends_with('\n') {
+            out.push('\n');
+        }
+        Ok(())
+    }
+
+    pub fn shows(&self, key: &str) -> bool {
+        self.cut
+            .as_ref()
+            .is_none_or(|cut| cut.iter().any(|(_, at)| at.is_some_and(|at| self.keys[at] == key)))
+    }
+
+    pub fn around(&self, mut values: [Pieces; N]) -> Result<Pieces> {
+        let mut pieces = vec![String::new()];
+        let Some(cut) = &self.cut else {
+            let joined = values.map(|value| value.concat());
+            return self.fill(joined.each_ref().map(String::as_str), &mut pieces[0]).map(|()| pieces);
+        };
+        for (turn, (text, at)) in cut.iter().enumerate() {
+            pieces.push(text.clone());
+            let comes_again = cut[turn + 1..].iter().any(|(_, later)| later == at);
+            pieces.extend(at.iter().flat_map(|at| {
+                if comes_again { values[*at].clone() } else { std::mem::take(&mut values[*at]) }
+            }));
+        }
+        Ok(pieces)
     }
 }

@@ -2,10 +2,12 @@
 
 use std::collections::BTreeSet;
 use std::fs;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail};
 use rayon::prelude::*;
+use rustc_hash::FxHashSet;
 
 use super::{Content, Files, NOTICE};
 use crate::file::{MARK, is_generated};
@@ -35,18 +37,22 @@ impl Destination {
         let before: BTreeSet<&str> =
             before.lines().skip(1).filter(|path| label::check_package(path).is_ok()).collect();
         let names: String = files.keys().flat_map(|path| [path, "\n"]).collect();
-        files.insert(list, Content::Text(format!("# {NOTICE}\n{names}")));
+        files.insert(list, Content::Text(vec![format!("# {NOTICE}\n"), names]));
         let marker = format!("# {MARK}, which loads no package from this folder.\n");
-        files.insert(label::join(&self.records, OUTPUT_MARKER), Content::Text(marker));
+        files.insert(label::join(&self.records, OUTPUT_MARKER), Content::Text(vec![marker]));
 
-        let folders: BTreeSet<&str> = files
+        let folders: FxHashSet<&str> = files
             .keys()
             .map(String::as_str)
             .chain(before.iter().copied())
             .flat_map(label::ancestors)
             .collect();
-        if let Some(link) =
-            folders.iter().filter(|f| !f.is_empty()).map(|f| self.folder.join(f)).find(|f| f.is_symlink())
+        if let Some(link) = folders
+            .iter()
+            .filter(|f| !f.is_empty())
+            .map(|f| self.folder.join(f))
+            .filter(|f| f.is_symlink())
+            .min()
         {
             bail!("{} is a link, and rulegen writes nothing through one", link.display());
         }
@@ -62,9 +68,10 @@ impl Destination {
             !files.contains_key(**name) && self.folder.join(name).symlink_metadata().is_ok() && is_ours(name)
         });
         let stale = stale.map(|name| name.to_string()).collect();
+        let is_new = !self.folder.exists();
         let look = |(name, content): (String, Content)| {
             let path = self.folder.join(&name);
-            let exists = fs::symlink_metadata(&path).is_ok();
+            let exists = !is_new && fs::symlink_metadata(&path).is_ok();
             if exists && content.is_at(&path) {
                 return None;
             } else if exists && !is_ours(&name) {
@@ -82,14 +89,20 @@ impl Destination {
 
 impl Content {
     fn is_at(&self, path: &Path) -> bool {
-        let holds = |text: &String| {
-            let same_length =
-                fs::symlink_metadata(path).is_ok_and(|m| m.is_file() && m.len() == text.len() as u64);
-            same_length && fs::read(path).is_ok_and(|bytes| bytes == text.as_bytes())
+        let holds = |pieces: &[String]| {
+            let length: u64 = pieces.iter().map(|piece| piece.len() as u64).sum();
+            let mut there = Vec::new();
+            let mut goes_on_with = |mut file: &fs::File, piece: &String| {
+                there.resize(piece.len(), 0);
+                file.read_exact(&mut there).is_ok() && there == piece.as_bytes()
+            };
+            fs::symlink_metadata(path).is_ok_and(|meta| meta.is_file() && meta.len() == length)
+                && fs::File::open(path)
+                    .is_ok_and(|file| pieces.iter().all(|piece| goes_on_with(&file, piece)))
         };
         match self {
-            Content::Text(text) => holds(text),
-            Content::Script(text) => holds(text) && file::is_executable(path),
+            Content::Text(pieces) => holds(pieces),
+            Content::Script(text) => holds(std::slice::from_ref(text)) && file::is_executable(path),
             Content::Copy(_) => false,
             Content::Link(origin) => fs::read_link(path).is_ok_and(|there| there == *origin),
         }
@@ -106,9 +119,9 @@ impl Changes<'_> {
         let stage = |(name, content): (&String, &Content)| {
             let path = self.folder.join(name);
             let staged = match content {
-                Content::Text(text) => file::stage(&path, text.as_bytes(), false),
-                Content::Script(text) => file::stage(&path, text.as_bytes(), true),
-                Content::Copy(origin) => file::stage(&path, b"", false).and_then(|copy| {
+                Content::Text(pieces) => file::stage(&path, pieces, false),
+                Content::Script(text) => file::stage(&path, &[text], true),
+                Content::Copy(origin) => file::stage(&path, &[""], false).and_then(|copy| {
                     fs::copy(origin, &copy)
                         .map(|_| copy)
                         .with_context(|| format!("cannot copy {}", origin.display()))

@@ -6,11 +6,14 @@ forked a zygote for itself. So every test descends from its own worker, which ca
 
 from __future__ import annotations
 
+import atexit
 import builtins
+import contextlib
 import ctypes
 import gc
 import importlib
 import importlib.machinery
+import io
 import json
 import os
 import random
@@ -19,6 +22,7 @@ import runpy
 import signal
 import socket
 import sys
+import threading
 import traceback
 import types
 from collections.abc import Callable
@@ -33,7 +37,7 @@ RUNTIMES = {
     "libhsa-runtime64": ("hsa_system_get_info", (0,), (0x100B,)),
 }
 
-libc = ctypes.CDLL(None)
+libc = ctypes.PyDLL(None)
 
 
 def started_runtime() -> str | None:
@@ -90,12 +94,23 @@ class Preloaded:
         if seeded and seeded[-1]:
             self.random_state = random.getstate()
         self.environ = dict(os.environ.items() - self.first_environ.items())
+        self.modules, self.files = set(sys.modules) - {"__main__"}, open_files()
+        for stream in self.files:
+            with contextlib.suppress(OSError, ValueError):
+                stream.flush()
+        # A thread pool that knows of forks ends at the first.
+        os.waitpid(os.fork() or os._exit(0), 0)
+        self.has_threads = len(os.listdir("/proc/self/task")) > 1
 
     def become(self, test: dict[str, Any], output: int) -> None:
         for target in (1, 2):
             os.dup2(output, target)
         os.close(output)
         os.chdir(test["cwd"])
+        if self.has_threads:
+            # The imports' exit handlers would wait for threads that a fork lacks. These come before them.
+            libc.on_exit(libc._exit, None)
+            libc["__cxa_atexit"](libc.fflush, None, None)
         for name in [name for name, value in test["env"].items() if value is None]:
             os.environ.pop(name, None)
         os.environ.update(
@@ -179,7 +194,8 @@ def await_test(worker: socket.socket, preloaded: Preloaded) -> list[str]:
     return list(test["args"])
 
 
-def run(arguments: list[str]) -> None:
+def run(arguments: list[str]) -> int:
+    """Does what the interpreter does with its arguments. Returns the exit code, or minus a signal."""
     main = sys.modules["__main__"] = types.ModuleType("__main__")
     vars(main).update(__builtins__=builtins, __annotations__={})
     sys.orig_argv = [sys.executable, *arguments]
@@ -192,14 +208,40 @@ def run(arguments: list[str]) -> None:
             loader = importlib.machinery.SourceFileLoader("__main__", path)
             vars(main).update(__file__=path, __cached__=None, __loader__=loader)
             exec(compile(loader.get_data(path), path, "exec", dont_inherit=True), vars(main))
-    except SystemExit:
-        raise
+    except SystemExit as ending:
+        if ending.code is None or isinstance(ending.code, int):
+            return (ending.code or 0) & 0xFF
+        print(ending.code, file=sys.stderr)
+        return 1
     except BaseException as error:
-        # The traceback leaves this file out. The interpreter then ends as it would, and says no more.
         below = error.__traceback__ and error.__traceback__.tb_next
         sys.excepthook(type(error), error.with_traceback(below), below)
-        sys.excepthook = lambda *_: None
-        raise
+        return -signal.SIGINT if isinstance(error, KeyboardInterrupt) else 1
+    return 0
+
+
+def end(code: int, preloaded: Preloaded) -> None:
+    """Ends as the interpreter does, but leaves the preloaded modules be: freeing them would copy them."""
+    threading._shutdown()  # type: ignore[attr-defined]
+    atexit._run_exitfuncs()
+    own = [sys.modules.pop(name) for name in list(sys.modules) if name not in preloaded.modules]
+    own.clear()
+    gc.collect()
+    for stream in [*preloaded.files, *open_files()]:
+        try:
+            stream.flush()
+        except (OSError, ValueError):
+            code = 120 if stream is sys.stdout and not stream.closed else code
+    if code < 0:
+        signal.signal(-code, signal.SIG_DFL)
+        os.kill(os.getpid(), -code)
+    libc.exit(code)
+
+
+def open_files() -> list[io.IOBase]:
+    """Those that the collector has not been told to leave alone."""
+    kinds = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
+    return [found for found in gc.get_objects() if issubclass(type(found), kinds)]
 
 
 def main(settings: dict[str, Any]) -> None:
@@ -214,10 +256,11 @@ def main(settings: dict[str, Any]) -> None:
             file.write(str(refusal))
         os._exit(1)
     signal.alarm(0)
-    libc.fflush(None)
+        libc.fflush(None)
+
     # The collector would otherwise write to, and so copy, every page of what was imported.
     gc.freeze()
-    run(await_test(serve(control, settings["program"], preloaded.first_environ), preloaded))
+        end(run(await_test(serve(control, settings["program"], preloaded.first_environ), preloaded)), preloaded)
 
 
 if __name__ == "__main__":

@@ -164,40 +164,56 @@ impl<'a> Linker<'a> {
     /// `roots`, and every target of this workspace that they name, in any branch of a `select`.
     pub fn as_written(&mut self, mut open: Vec<TargetId>) -> Result<Vec<TargetId>> {
         let mut found: FxHashSet<TargetId> = open.iter().copied().collect();
-        while let Some(id) = open.pop() {
-            self.configure(id)?;
-            let (target, mut named) = (&self.graph[id], Vec::new());
-            target.collect_written_labels(&mut named);
-            let defaults =
-                target.class().filter(|_| target.kind.is_other()).into_iter().flat_map(|class| &class.attrs);
-            defaults
-                .filter_map(|attr| attr.default.as_ref())
-                .for_each(|default| default.collect_labels(&mut named));
-            let is_new = |label: &&Label| {
-                label.repository().is_none() && !self.graph.find(label).is_some_and(|id| found.contains(&id))
-            };
-            let groups = target.texts(Attr::Visibility).iter().chain(
-                self.graph.default_visibility(target.label.package()).into_iter().flat_map(|all| all.iter()),
-            );
-            let groups = groups.filter(|text| !text.starts_with("//visibility:") && !text.ends_with("__"));
-            let groups: Vec<Label> = groups
-                .filter_map(|text| {
-                    Label::parse(text, target.label.package(), &self.workspace.settings.own_names).ok()
-                })
-                .collect();
-            for label in named.into_iter().chain(&groups).filter(is_new).cloned().collect::<Vec<_>>() {
+        while !open.is_empty() {
+            open.iter().try_for_each(|id| self.configure(*id))?;
+            let named =
+                open.par_iter().flat_map_iter(|id| self.named_by(*id).into_iter().map(|named| (*id, named)));
+            let named: Vec<_> = named.collect();
+            open.clear();
+            for (id, named) in named {
                 // What stands in a branch that is not taken, or in a compiler's input, is Bazel's to miss.
-                let at = self.graph[id].references().position(|(_, needed)| *needed == label);
-                let used = match at {
-                    Some(at) => Some(self.stand_in(id, at)?),
-                    None => self.fetch(&label).ok(),
+                let used = match named {
+                    Ok(used) => Some(used),
+                    Err(label) => {
+                        let at = self.graph[id].references().position(|(_, needed)| *needed == label);
+                        at.map_or(Ok(None), |at| self.stand_in(id, at).map(Some))?
+                            .or_else(|| self.fetch(&label).ok())
+                    }
                 };
                 open.extend(used.filter(|used| found.insert(*used)));
             }
         }
         let mut found: Vec<TargetId> = found.into_iter().collect();
+        found.sort_unstable();
         self.graph.sort(&mut found);
         Ok(found)
+    }
+
+    /// Each is a target, or the label of one that is not in the graph.
+    fn named_by(&self, id: TargetId) -> Vec<Result<TargetId, Label>> {
+        let (target, mut named) = (&self.graph[id], Vec::new());
+        target.collect_written_labels(&mut named);
+        let defaults =
+            target.class().filter(|_| target.kind.is_other()).into_iter().flat_map(|class| &class.attrs);
+        defaults
+            .filter_map(|attr| attr.default.as_ref())
+            .for_each(|default| default.collect_labels(&mut named));
+        let groups = target.texts(Attr::Visibility).iter().chain(
+            self.graph.default_visibility(target.label.package()).into_iter().flat_map(|all| all.iter()),
+        );
+        let groups = groups.filter(|text| !text.starts_with("//visibility:") && !text.ends_with("__"));
+        let groups: Vec<Label> = groups
+            .filter_map(|text| {
+                Label::parse(text, target.label.package(), &self.workspace.settings.own_names).ok()
+            })
+            .collect();
+        let find = |label: &Label| {
+            self.graph
+                .find(label)
+                .filter(|id| self.graph[*id].kind != Kind::Missing)
+                .ok_or_else(|| label.clone())
+        };
+        named.into_iter().chain(&groups).filter(|label| label.repository().is_none()).map(find).collect()
     }
 }
 

@@ -20,7 +20,7 @@ use crate::label::Label;
 use crate::spec::Drivers;
 
 /// The first line.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct StepsHeader {
     pub comment: String,
     pub version: u32,

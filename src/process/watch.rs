@@ -75,9 +75,10 @@ impl Supervisor {
 
     /// Has the zygote start the command. If that fails, the zygote is given up.
     pub fn fork(&mut self, command: &Command, inherited: &[std::fs::File]) -> Option<Running> {
+        let zygote = self.zygote.as_mut()?;
         let (output, input) = io::pipe().ok()?;
         rustix::io::ioctl_fionbio(&output, true).ok()?;
-        let Ok(leader) = self.zygote.as_mut()?.fork(command, input.as_fd(), inherited) else {
+        let Ok(leader) = zygote.fork(command, input.as_fd(), inherited) else {
             self.zygote = None;
             kill_children(&[]);
             return None;

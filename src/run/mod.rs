@@ -7,6 +7,7 @@ mod failures;
 mod folder;
 mod history;
 mod jobs;
+mod journal;
 mod pool;
 mod resources;
 mod scheduler;

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
+use super::journal::Journal;
 use super::{History, Options, Run, execute};
 use crate::cache::Store;
 use crate::device::Decision;
@@ -42,74 +43,46 @@ impl StepRun {
     /// Runs the step at an offset, unless what it waits for has failed or its last success stands.
     pub fn step(&mut self, at: usize, prober: &Prober, report: &mut dyn FnMut(&Event)) -> Result<Record> {
         let step = self.steps.step(at)?;
-        let (_turn, early) = self.take_turn(&step.action)?;
+        let journal = Journal::lock(&self.record_of(&step.action))?;
+        let backend = step.action.test().and_then(|test| test.backend.as_deref());
+        let is_off =
+            |backend: &&str| !self.backends.is_empty() && !self.backends.iter().any(|on| on == backend);
         // A test that is compared with this one has had it run already.
-        if fs::remove_file(early).is_ok() {
+        if fs::remove_file(self.record_of(&step.action).with_extension("early")).is_ok() {
             return alone(report, self.outcome_of(&step.action));
         }
-        self.record(&step, true, prober, report)
-    }
-
-    /// A lock on an action, and the path of a file that says that it ran ahead of its own step.
-    fn take_turn(&self, action: &Action) -> Result<(File, PathBuf)> {
-        let path = self.record_of(action);
-        fs::create_dir_all(path.with_file_name(""))?;
-        let turn = File::create(path.with_extension("turn"))?;
-        turn.lock()?;
-        Ok((turn, path.with_extension("early")))
+        let off = backend.filter(is_off);
+        journal.around(&step.action, || match off {
+            Some(backend) => {
+                let reason = format!("RULEGEN_BACKENDS does not name {backend}");
+                alone(report, Outcome::unattempted(&step.action, Status::Skipped, reason))
+            }
+            None => self.attempt(&step, prober, report),
+        })
     }
 
     /// A reference is run by whichever step first needs it.
     fn reference(&mut self, at: usize, prober: &Prober, report: &mut dyn FnMut(&Event)) -> Result<Outcome> {
         let step = self.steps.step(at)?;
-        let (_turn, early) = self.take_turn(&step.action)?;
-        let known = file::read_json::<Outcome>(&self.record_of(&step.action)).ok();
+        let path = self.record_of(&step.action);
+        let journal = Journal::lock(&path)?;
+        let known = Journal::last::<Outcome>(&path).ok();
         if known
             .as_ref()
             .is_none_or(|outcome| outcome.status == Status::Skipped && outcome.attempts.is_empty())
         {
-            self.record(&step, false, prober, report)?;
-            known.map_or_else(|| fs::write(early, ""), |_| Ok(()))?;
+            journal.around(&step.action, || self.attempt(&step, prober, report))?;
+            known.map_or_else(|| fs::write(path.with_extension("early"), ""), |_| Ok(()))?;
         }
         Ok(self.outcome_of(&step.action))
     }
 
-    /// `own` says whether this is the action's own step, and not that of a test which needs it.
-    fn record(
-        &mut self,
-        step: &Step,
-        own: bool,
-        prober: &Prober,
-        report: &mut dyn FnMut(&Event),
-    ) -> Result<Record> {
-        let path = self.record_of(&step.action);
-        // This stands if the process is killed.
-        let unfinished = Outcome::unattempted(&step.action, Status::Error, "its step did not finish".into());
-        file::replace(&path, &serde_json::to_vec(&unfinished)?)?;
-        let record = self.attempt(step, own, prober, report)?;
-        file::replace(&path, &serde_json::to_vec(record.outcomes.first().unwrap_or(&unfinished))?)?;
-        Ok(record)
-    }
-
-    fn attempt(
-        &mut self,
-        step: &Step,
-        own: bool,
-        prober: &Prober,
-        report: &mut dyn FnMut(&Event),
-    ) -> Result<Record> {
+    fn attempt(&mut self, step: &Step, prober: &Prober, report: &mut dyn FnMut(&Event)) -> Result<Record> {
         let Step { action, wanted_by } = step;
         let skipped = |reason: &str| Outcome::unattempted(action, Status::Skipped, reason.to_owned());
 
         let (plan, mut options) = (self.steps.plan_of(action)?, self.options());
         let (root, test) = (plan.actions.len() - 1, plan.actions.last().and_then(Action::test));
-        if let Some(backend) = test.and_then(|test| test.backend.as_deref())
-            && own
-            && !self.backends.is_empty()
-            && !self.backends.iter().any(|enabled| enabled == backend)
-        {
-            return alone(report, skipped(&format!("RULEGEN_BACKENDS does not name {backend}")));
-        }
         let wanted_drivers = wanted_by.iter().flat_map(|needs| needs.drivers_to_probe());
         let drivers = test.map_or_else(|| wanted_drivers.collect(), |test| plan.drivers_to_probe(test));
         let machine = prober.survey(drivers.into_iter().collect());
@@ -176,7 +149,7 @@ impl StepRun {
     }
 
     fn outcome_of(&self, action: &Action) -> Outcome {
-        file::read_json(&self.record_of(action)).unwrap_or_else(|error| {
+        Journal::last(&self.record_of(action)).unwrap_or_else(|error| {
             Outcome::unattempted(action, Status::Error, format!("its step left no result: {error:#}"))
         })
     }
@@ -200,6 +173,8 @@ fn read_all<T: serde::de::DeserializeOwned>(folder: &Path) -> Result<Vec<T>> {
     let paths = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
     paths
         .filter(|path| path.extension().is_some_and(|e| e == "json"))
-        .map(|path| file::read_json(&path))
+        // A step that has only just begun.
+        .filter(|path| path.metadata().is_ok_and(|meta| meta.len() > 0))
+        .map(|path| Journal::last(&path))
         .collect()
 }

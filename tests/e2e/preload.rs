@@ -31,6 +31,9 @@ atexit.register(print, "of the test")
 threading.Thread(target=lambda: (time.sleep(0.02), print("of a thread"))).start()
 unclosed = open(os.environ["MARKS"] + "/unclosed", "a")
 unclosed.write("flushed\n")
+heavy.kept = open(os.environ["MARKS"] + "/unclosed", "a")
+heavy.kept.write("flushed\n")
+finalized = type("Last", (), {"__del__": lambda self, print=print: print("finalized")})()
 exec(sys.argv[1])
 "#;
 
@@ -156,4 +159,14 @@ fn a_module_that_is_missing_or_starts_a_gpu_runtime_is_refused_by_name() {
         "error",
         "cannot preload heavy: importing it starts a GPU runtime",
     );
+}
+
+#[test]
+#[ignore = "needs onnxruntime"]
+fn a_module_whose_exit_handler_joins_a_thread_does_not_abort_the_forks() {
+    let ws = workspace(&suite(
+        "['import onnxruntime', 'import onnxruntime; sys.exit(5)']",
+        "preload = ['onnxruntime']",
+    ));
+    assert_eq!(ws.run(3, &[]).has("s1__t__target_backends__cpu", "failed", "code 5").count("passed"), 2);
 }

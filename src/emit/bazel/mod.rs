@@ -1,5 +1,6 @@
 //! Macro-free BUILD files, either as a workspace of links or beside each `BUILD.rulegen`.
 
+mod draft;
 mod rules;
 mod syntax;
 mod unbuilt;
@@ -12,14 +13,14 @@ use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde_json::json;
 
-use super::{Content, Emission, Files, NOTICE, commented};
+use super::{Content, Emission, Files, NOTICE, Pieces, commented};
 use crate::exec::files_at;
 use crate::file;
 use crate::graph::{Attr, Kind, TargetId};
-use crate::label::{self, Label};
+use crate::label;
 use crate::load::{Layout, OUTPUT_FOLDER, Selection, Workspace};
+use draft::Draft;
 use rules::Translator;
-use syntax::Rule;
 
 pub use syntax::string as starlark_string;
 
@@ -32,7 +33,10 @@ const PUBLIC: &str = "//visibility:public";
 
 #[derive(Default)]
 struct Package {
-    rules: Vec<Rule>,
+    /// Its rules, and the statements that load their kinds.
+    rules: Pieces,
+    loads: String,
+    wrapped: bool,
     /// Files by name, with their visibility.
     exports: BTreeMap<String, Vec<String>>,
 }
@@ -74,14 +78,19 @@ pub fn bazel(emission: &Emission, workspace: &Workspace, selection: &mut Selecti
             .map(|action| &action.label)
             .collect::<FxHashSet<_>>(),
     };
-    let rules = targets
-        .par_iter()
-        .chain(&suites)
-        .filter(|id| graph[**id].kind.is_rule() && written.contains(graph[**id].label.package()));
-    let rules: Vec<(TargetId, Vec<Rule>)> = rules
-        .map(|id| Ok((*id, translator.rules(*id)?)))
-        .collect::<Result<_>>()
-        .map_err(|error| workspace.locate(error))?;
+    let mut ids: Vec<TargetId> =
+        targets.iter().chain(&suites).copied().filter(|id| graph[*id].kind.is_rule()).collect();
+    graph.sort(&mut ids);
+    let by_package = ids.chunk_by(|a, b| graph[*a].label.package() == graph[*b].label.package());
+    let by_package: Vec<_> = by_package
+        .map(|ids| (graph[ids[0]].label.package(), ids))
+        .filter(|(name, _)| written.contains(name))
+        .collect();
+    let stencil = emission.templates.stencil("bazel-rule", ["kind", "name", "attributes"])?;
+    let drafts =
+        by_package.par_iter().map(|(name, ids)| Ok((*name, Draft::new(&translator, &stencil, ids)?)));
+    let drafts: Vec<(&str, Draft)> =
+        drafts.collect::<Result<_>>().map_err(|error| workspace.locate(error))?;
 
     let mut packages: BTreeMap<String, Package> = BTreeMap::new();
     let mut sources: BTreeSet<String> = BTreeSet::new();
@@ -94,20 +103,13 @@ pub fn bazel(emission: &Emission, workspace: &Workspace, selection: &mut Selecti
         }
     }
     let (mut wrapped, mut spaced, mut defines_rules, mut prebuilt) = (false, false, false, BTreeMap::new());
-    for (id, rule) in rules.into_iter().flat_map(|(id, rules)| rules.into_iter().map(move |rule| (id, rule)))
-    {
-        spaced |= rule.kind == SPACED_TEST;
-        let home = graph[id].label.package();
-        wrapped |= rule.wrapped;
-        let mut used = Vec::new();
-        graph[id].collect_written_labels(&mut used);
-        translator.used_by(&graph[id]).into_iter().for_each(|value| value.collect_labels(&mut used));
-        used.retain(|used| used.package() != home && used.repository().is_none());
-        used.retain(|used| graph.find(used).is_some_and(|id| graph[id].kind == Kind::SourceFile));
-        defines_rules |= rule.definition.is_some();
-        prebuilt.extend(rule.prebuilt.iter().map(|(label, origin)| (label.path(), origin.clone())));
-        let implicit = rule.implicit_files.iter().chain(rule.prebuilt.iter().map(|(label, _)| label));
-        for file in used.into_iter().chain(implicit).filter(|f| f.package() != home) {
+    for (home, draft) in drafts {
+        wrapped |= draft.wrapped;
+        spaced |= draft.spaced;
+        defines_rules |= draft.defines_rules;
+        prebuilt.extend(draft.prebuilt);
+        sources.extend(draft.implicit_files);
+        for file in draft.foreign_files {
             packages
                 .entry(file.package().to_owned())
                 .or_default()
@@ -115,8 +117,8 @@ pub fn bazel(emission: &Emission, workspace: &Workspace, selection: &mut Selecti
                 .entry(file.name().to_owned())
                 .or_default();
         }
-        sources.extend(rule.implicit_files.iter().map(Label::path));
-        packages.entry(home.to_owned()).or_default().rules.push(rule);
+        let package = packages.entry(home.to_owned()).or_default();
+        (package.rules, package.loads, package.wrapped) = (draft.text, draft.loads, draft.wrapped);
     }
     if in_place {
         for name in layout.packages_below("")? {
@@ -159,7 +161,7 @@ pub fn bazel(emission: &Emission, workspace: &Workspace, selection: &mut Selecti
     }
     if spaced {
         let rule = emission.templates.render("bazel-defs.bzl", &json!({}))?;
-        files.insert(label::join(WRAPPER_FOLDER, "defs.bzl"), commented(&rule));
+        files.insert(label::join(WRAPPER_FOLDER, "defs.bzl"), commented(vec![rule]));
     }
     add_root_files(emission, layout, in_place, &mut files)?;
     if !in_place {
@@ -168,27 +170,21 @@ pub fn bazel(emission: &Emission, workspace: &Workspace, selection: &mut Selecti
     Ok(files)
 }
 
-fn build_file(emission: &Emission, mut package: Package, visibility: Option<Vec<String>>) -> Result<Content> {
-    package.rules.sort_by(|a, b| a.name.cmp(&b.name));
+fn build_file(emission: &Emission, package: Package, visibility: Option<Vec<String>>) -> Result<Content> {
     let mut by_visibility: BTreeMap<Vec<String>, Vec<String>> = BTreeMap::new();
     for (name, visibility) in package.exports {
         by_visibility.entry(visibility).or_default().push(name);
     }
     let mut rules: String =
         by_visibility.into_iter().map(|(visibility, names)| syntax::exports(names, visibility)).collect();
-    if package.rules.iter().any(|rule| rule.wrapped) {
+    if package.wrapped {
         rules += &rules::inherited(&emission.plan.setting.drivers);
     }
-    for rule in &package.rules {
-        let values =
-            json!({ "kind": rule.kind, "name": syntax::string(&rule.name), "attributes": rule.attributes });
-        rules += &emission.templates.render("bazel-rule", &values)?;
-    }
+    let rules = [rules].into_iter().chain(package.rules).collect();
     // rulegen does not enforce visibility, so what runs natively would otherwise fail to build.
     let visibility = syntax::sorted_list(visibility.unwrap_or_else(|| vec![PUBLIC.to_owned()]), 0);
-    let loads = syntax::loads(&package.rules);
-    let values = json!({ "loads": loads, "visibility": visibility, "rules": rules });
-    Ok(commented(&emission.templates.render("BUILD.bazel", &values)?))
+    let stencil = emission.templates.stencil("BUILD.bazel", ["loads", "visibility", "rules"])?;
+    Ok(commented(stencil.around([vec![package.loads], vec![visibility], rules])?))
 }
 
 /// In place, a file of the user's stays, and one is added only where Bazel would miss it.
@@ -213,12 +209,13 @@ fn add_root_files(emission: &Emission, layout: &Layout, in_place: bool, files: &
             let start = if repositories.is_empty() { "" } else { start };
             files.insert(
                 file.to_owned(),
-                commented(&(emission.templates.render(file, &values)? + start + &repositories)),
+                commented(vec![emission.templates.render(file, &values)? + start + &repositories]),
             );
         }
     }
     if in_place && !is_users(".bazelignore") {
-        files.insert(".bazelignore".to_owned(), Content::Text(format!("# {NOTICE}\n{OUTPUT_FOLDER}\n")));
+        files
+            .insert(".bazelignore".to_owned(), Content::Text(vec![format!("# {NOTICE}\n{OUTPUT_FOLDER}\n")]));
     }
     Ok(())
 }
@@ -231,7 +228,7 @@ fn add_links(
     files: &mut Files,
 ) -> Result<()> {
     let found = sources
-        .iter()
+        .par_iter()
         .map(|source| files_at(source, layout.root.join(source)))
         .collect::<Result<Vec<_>>>()?;
     for (path, origin) in prebuilt.into_iter().chain(found.into_iter().flatten()) {

@@ -1,5 +1,6 @@
 //! Prints Starlark as buildifier would leave it.
 
+use std::cmp::Ordering;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
@@ -188,13 +189,13 @@ impl Rule {
         let mut attributes: Vec<_> = attributes.into_iter().filter(|(_, value)| !value.is_empty()).collect();
         let rank = |name| FIRST.iter().position(|first| *first == name).unwrap_or(FIRST.len());
         attributes.sort_by_key(|(name, _)| (*name == "deps", rank(*name)));
-        let mut text = String::new();
+        let mut text = String::with_capacity(1024);
         for (name, value) in attributes {
             // The order of these decides that of $(SRCS).
             let ordered = name == "srcs" && matches!(kind, "genrule" | "filegroup");
             if ordered
                 && kind == "filegroup"
-                && !matches!(&value, Expression::List(items) if items.is_sorted_by_key(|i| sort_key(i)))
+                && !matches!(&value, Expression::List(items) if items.is_sorted_by(|a, b| order(a, b).is_le()))
             {
                 text += "    # do not sort\n";
             }
@@ -206,30 +207,27 @@ impl Rule {
 }
 
 pub fn string(text: &str) -> String {
-    let mut quoted = String::with_capacity(text.len() + 2);
-    quoted.push('"');
-    for c in text.chars() {
-        match c {
-            '"' | '\\' => quoted.extend(['\\', c]),
-            '\n' => quoted += "\\n",
-            '\r' => quoted += "\\r",
-            '\t' => quoted += "\\t",
-            c if c.is_ascii_control() => quoted += &format!("\\{:03o}", c as u32),
-            c => quoted.push(c),
-        }
-    }
-    quoted + "\""
+    let inside = crate::emit::escaped(text, |byte| match byte {
+        b'"' => Some("\\\"".into()),
+        b'\\' => Some("\\\\".into()),
+        b'\n' => Some("\\n".into()),
+        b'\r' => Some("\\r".into()),
+        b'\t' => Some("\\t".into()),
+        _ => byte.is_ascii_control().then(|| format!("\\{byte:03o}")),
+    });
+    ["\"", &inside, "\""].concat()
 }
 
 /// Files, then local targets, then other packages; within each, by the parts between dots and colons.
-fn sort_key(item: &str) -> (usize, Vec<&str>, &str) {
-    let phase = [":", "//", "@"].iter().position(|start| item.starts_with(start)).map_or(0, |at| at + 1);
-    (phase, item.split(['.', ':']).collect(), item)
+fn order(a: &str, b: &str) -> Ordering {
+    let phase = |item: &str| [":", "//", "@"].iter().position(|start| item.starts_with(start));
+    let rank = |byte| if matches!(byte, b'.' | b':') { 0 } else { byte };
+    let by_parts = || a.bytes().map(rank).cmp(b.bytes().map(rank));
+    phase(a).cmp(&phase(b)).then_with(by_parts).then_with(|| a.cmp(b))
 }
 
-pub fn sorted_list(items: Vec<String>, depth: usize) -> String {
-    let mut items: Vec<&str> = items.iter().map(String::as_str).collect();
-    items.sort_by_cached_key(|item| sort_key(item));
+pub fn sorted_list(mut items: Vec<String>, depth: usize) -> String {
+    items.sort_by(|a, b| order(a, b));
     items.dedup();
     list(&items, depth)
 }
@@ -239,12 +237,18 @@ fn list<S: AsRef<str>>(items: &[S], depth: usize) -> String {
 }
 
 fn sequence(items: Vec<String>, [open, close]: [char; 2], depth: usize) -> String {
+    let mut text = String::with_capacity(items.iter().map(|item| item.len() + 4 * depth + 12).sum());
+    let indent = |depth| std::iter::repeat_n("    ", depth);
+    text.push(open);
     if items.len() <= 1 && !items.iter().any(|item| item.contains('\n')) {
-        return format!("{open}{}{close}", items.concat());
+        text.extend(items);
+    } else {
+        text.push('\n');
+        items.iter().for_each(|item| text.extend(indent(depth + 1).chain([item, ",\n"])));
+        text.extend(indent(depth));
     }
-    let indent = "    ".repeat(depth);
-    let lines: String = items.iter().flat_map(|item| [&indent, "    ", item, ",\n"]).collect();
-    format!("{open}\n{lines}{indent}{close}")
+    text.push(close);
+    text
 }
 
 pub fn exports(names: Vec<String>, visibility: Vec<String>) -> String {
