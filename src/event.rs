@@ -59,6 +59,17 @@ pub struct Ending {
     pub server: Option<i32>,
     /// Whether the worker takes no more jobs.
     pub is_last: bool,
+    #[serde(skip)]
+    pub remote: Option<Remoteness>,
+}
+
+/// What only an ending on a fleet has.
+#[derive(Clone, Debug)]
+pub struct Remoteness {
+    pub worker: String,
+    pub cached: bool,
+    /// Whether it left processes running, which have been ended.
+    pub lingers: bool,
 }
 
 /// A duty that an action did not do, whatever its exit code.
@@ -92,6 +103,12 @@ pub struct Attempt {
     #[serde(default)]
     pub span: Option<[u64; 2]>,
     pub devices: Vec<String>,
+    /// The remote worker that it ran on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub worker: Option<String>,
+    /// Whether that was in an earlier run, and a server has kept the result.
+    #[serde(skip)]
+    pub cached: bool,
     /// The devices whose facts its expectations were held against. A compile step has those of the test.
     pub facts_from: Vec<String>,
     /// An attempt that prints nothing has no log.
@@ -216,6 +233,7 @@ impl Ending {
             lapse: None,
             server: None,
             is_last: false,
+            remote: None,
         }
     }
 }

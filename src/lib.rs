@@ -40,6 +40,8 @@ mod judge; // From a raw ending to a status, and from statuses to a verdict.
 
 mod exec; // Attempt one action in a worker process.
 
+mod remote; // Attempt one action on a fleet.
+
 mod cache; // Passes and outputs, by a digest of their inputs.
 
 mod emit; // Render ninja, CTest, BUILD and plan files.

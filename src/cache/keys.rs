@@ -118,7 +118,11 @@ impl<'a> Keys<'a> {
 
     fn add_step(&mut self, step: &Test, hasher: &mut Hasher) -> Result<()> {
         let inherited: Vec<_> = step.env_inherit.iter().map(|name| std::env::var_os(&**name)).collect();
-        let candidates = match step.needs.as_deref().map(|needs| self.machine.decide(needs)) {
+        let candidates = match step
+            .needs
+            .as_deref()
+            .map(|needs| self.machine.decide_at(needs, step.is_remote(self.machine)))
+        {
             Some(Decision::Run(candidates)) => candidates,
             Some(_) => bail!("its devices are not here"),
             None => Vec::new(),

@@ -26,7 +26,14 @@ impl Chore {
     pub fn run(&self, plan: &Plan, actions: &[ActionId], report: &mut dyn FnMut(&Event)) -> Result<Record> {
         let prober = Devices::default().prober(&self.options.setup.root, &plan.setting.drivers)?;
         let (machine, history) = (Default::default(), History::default());
-        let run = Run { plan, prober: &prober, machine: &machine, options: &self.options, history: &history };
+        let run = Run {
+            plan,
+            prober: &prober,
+            machine: &machine,
+            options: &self.options,
+            history: &history,
+            remote: None,
+        };
         run::execute(&run, actions, report).blame(Code::Machine)
     }
 }

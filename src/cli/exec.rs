@@ -136,6 +136,7 @@ fn under_bazel(args: &Args) -> Result {
         machine: &machine,
         options: &options,
         history: &History::default(),
+        remote: None,
     };
     let mut terminal = Terminal::for_step(TestOutput::Streamed);
     let record = run::execute(&run, &[id], &mut |event| terminal.show(event)).blame(Code::Machine)?;

@@ -11,6 +11,7 @@ mod emit;
 mod exec;
 mod explain;
 mod flags;
+mod fleet;
 mod init;
 mod list;
 mod loading;

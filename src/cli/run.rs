@@ -9,6 +9,7 @@ use anyhow::{Context, anyhow, ensure};
 use regex::Regex;
 
 use super::flags::{Devices, Require, Select};
+use super::fleet::FleetFlags;
 use super::report::Files;
 use super::{Blame, Result, fail, print};
 use crate::cache::Store;
@@ -20,7 +21,7 @@ use crate::plan::{ActionId, Plan, Ruling};
 use crate::process::Signals;
 use crate::report::{self, Circumstances, Merge, Results, Terminal, TestOutput};
 use crate::run::{self, Failures, History, Options, PerTest, Run, RunFolder};
-use crate::spec::{Filter, Portion, Promises};
+use crate::spec::{Filter, Fleet, Portion, Promises};
 use crate::{git, judge, suggest};
 
 #[derive(clap::Args)]
@@ -59,6 +60,8 @@ pub struct Args {
     test: TestFlags,
     #[command(flatten)]
     cache: CacheFlags,
+    #[command(flatten)]
+    fleet: FleetFlags,
     #[command(flatten)]
     files: Files,
 }
@@ -160,27 +163,51 @@ fn run_and_report(args: &Args, reported: &mut bool) -> Result {
     let mut promises = args.select.promises(&args.require, &setting.lanes, &setting.drivers)?;
     promises.extend(&setting.promises);
     let prober = args.devices.prober(&root, &setting.drivers)?;
-    let selected = tests.iter().filter_map(|id| plan.actions[*id].test());
-    let mut drivers: BTreeSet<_> = selected.flat_map(|test| plan.drivers_to_probe(test)).collect();
-    drivers.extend(promises.drivers());
+    let drivers_of = |remote: bool| {
+        let selected = tests.iter().filter_map(|id| plan.actions[*id].test());
+        let with_references = selected.flat_map(|test| {
+            test.reference().and_then(|id| plan.actions[id].test()).into_iter().chain([test])
+        });
+        let there = with_references.filter(|test| (args.fleet.remote.is_some() && !test.local) == remote);
+        there.flat_map(|test| plan.drivers_to_probe(test)).collect::<BTreeSet<_>>()
+    };
+    let fleet = args.fleet.remote.as_ref().map(|_| Fleet::new(&setting.pools, drivers_of(true)));
+    let survey = || {
+        let promised = promises.drivers().into_iter().filter(|_| fleet.is_none());
+        let mut machine = prober.survey(drivers_of(false).into_iter().chain(promised).collect());
+        fleet.iter().for_each(|fleet| fleet.extend(&mut machine));
+        machine
+    };
     if args.dry_run {
-        return dry_run(&plan, &tests, &prober.survey(drivers), &promises, args.run_excluded);
+        return dry_run(&plan, &tests, &survey(), &promises, args.run_excluded);
     }
     let output =
         run::make_output_folder(args.select.narrow.beside.as_ref().unwrap_or(&root)).blame(Code::Machine)?;
     let folder = RunFolder::new(&output).blame(Code::Machine)?;
-    let options = options(args, &plan, &root, &output, &folder.path)?;
+    let options = Options { fleet: fleet.clone(), ..options(args, &plan, &root, &output, &folder.path)? };
+    let remote = args.fleet.connect(&options.setup)?;
     // Before the tests, since the checkout may move on while they run.
     let revision =
         (!args.files.is_empty()).then(|| setting.revision.clone().or_else(|| git::revision(&root))).flatten();
 
     let mut terminal = Terminal::new(args.test.output);
     Signals::interrupts().blame(Code::Machine)?;
-    let machine = prober.survey(drivers);
+    let machine = survey();
     let history = History::read(&output);
-    let run = Run { plan: &plan, prober: &prober, machine: &machine, options: &options, history: &history };
+    let run = Run {
+        plan: &plan,
+        prober: &prober,
+        machine: &machine,
+        options: &options,
+        history: &history,
+        remote: remote.as_ref(),
+    };
     let record = run::execute(&run, &tests, &mut |event| terminal.show(event)).blame(Code::Machine)?;
-    let verdict = judge::verdict(&record, &promises, &machine);
+    let mut verdict = judge::verdict(&record, &promises, &machine);
+    if let Some(loss) = remote.and_then(|remote| remote.loss()).filter(|_| !record.interrupted) {
+        verdict.code = Code::Machine;
+        verdict.problems.push(loss);
+    }
     terminal.close(&record, &verdict);
     history.update(&record);
     options.cache.iter().for_each(Store::trim);
@@ -250,7 +277,8 @@ fn flags_again(args: &Args, plan: &Plan) -> Vec<String> {
         )
         .chain(test.filter.clone().map(|filter| ("test_filter", filter)))
         .chain(test.run_under.clone().map(|command| ("run_under", command)))
-        .chain(timeouts.map(|seconds| ("test_timeout", seconds)));
+        .chain(timeouts.map(|seconds| ("test_timeout", seconds)))
+        .chain(args.fleet.flags());
     plan.setting.flags.iter().cloned().chain(flags.map(|(flag, value)| format!("--{flag}={value}"))).collect()
 }
 
@@ -293,9 +321,12 @@ fn from_file(path: &Path, select: &Select) -> Result<Chosen> {
 fn options(args: &Args, plan: &Plan, root: &Path, output: &Path, folder: &Path) -> Result<Options> {
     let test = &args.test;
     let stream = test.output == TestOutput::Streamed;
-    // A name alone asks Bazel to pass the caller's value on, which rulegen does anyway.
-    let assignments = test.env.iter().filter_map(|entry| entry.split_once('='));
-    let test_env: Vec<_> = assignments.map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
+    // A name alone asks for the caller's value, which a test on this machine gets anyway.
+    let assignment = |entry: &String| match entry.split_once('=') {
+        Some((name, value)) => Some((name.to_owned(), value.to_owned())),
+        None => args.fleet.remote.as_ref().and(std::env::var(entry).ok()).map(|value| (entry.clone(), value)),
+    };
+    let test_env = test.env.iter().filter_map(assignment).collect();
     if test.run_under.as_ref().is_some_and(|command| command.starts_with("//")) {
         return Err(anyhow!("--run_under takes a command, not a label")).blame(Code::Usage);
     }
@@ -323,6 +354,8 @@ fn options(args: &Args, plan: &Plan, root: &Path, output: &Path, folder: &Path) 
             limit: args.cache.cache_size.map_or(Store::DEFAULT_LIMIT, |size| size.0),
         }),
         inherited: test.env.iter().filter(|entry| !entry.contains('=')).map(std::env::var_os).collect(),
+        fleet: None,
+        in_flight: if stream { 1 } else { args.fleet.in_flight.into() },
         preloads: true,
         retired: None,
         reference: None,

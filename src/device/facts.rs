@@ -80,6 +80,17 @@ impl Fact {
         }
     }
 
+    /// Only AMD's devices have categories, which follow from the architecture.
+    fn is_known(self, device: &Device) -> bool {
+        let has_none =
+            device.arch.is_some() || device.vendor.as_deref().is_some_and(|vendor| vendor != "amd");
+        !self.of(device).is_empty() || (self == Fact::Category && has_none)
+    }
+
+    fn holds(self, device: &Device, patterns: &[String]) -> bool {
+        self.of(device).iter().any(|value| patterns.iter().any(|pattern| self.fits(value, pattern)))
+    }
+
     fn fits(self, value: &str, pattern: &str) -> bool {
         if self == Fact::Feature {
             return feature_key(value).eq(feature_key(pattern));
@@ -187,12 +198,23 @@ impl Facts {
         self.is_empty() || (!devices.is_empty() && devices.iter().all(|device| self.unmet(device).is_none()))
     }
 
+    /// Whether what is known of `device` is against a condition.
+    pub fn is_ruled_out(&self, device: &Device) -> bool {
+        self.0.iter().any(|(fact, patterns)| fact.is_known(device) && !fact.holds(device, patterns))
+    }
+
+    /// A fact that would decide, and that `device` does not state.
+    pub fn unknown(&self, device: &Device) -> Option<Fact> {
+        self.0
+            .iter()
+            .map(|(fact, _)| *fact)
+            .find(|fact| !fact.is_known(device))
+            .filter(|_| !self.is_ruled_out(device))
+    }
+
     /// The first condition that `device` does not meet, in words.
     pub fn unmet(&self, device: &Device) -> Option<String> {
-        let (fact, patterns) = self.0.iter().find(|(fact, patterns)| {
-            let fits = |value: &String| patterns.iter().any(|pattern| fact.fits(value, pattern));
-            !fact.of(device).iter().any(fits)
-        })?;
+        let (fact, patterns) = self.0.iter().find(|(fact, patterns)| !fact.holds(device, patterns))?;
         let has = match (fact, fact.of(device)) {
             (Fact::Feature, _) => "lacks it".to_owned(),
             (_, []) => format!("has no known {}", fact.key()),

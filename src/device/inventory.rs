@@ -43,6 +43,9 @@ pub struct Device {
     /// Vulkan features and extensions, or whatever a declared driver reports.
     #[serde(default)]
     pub features: Vec<String>,
+    /// The remote pool that it stands for, from 1, or 0 if it is in this machine.
+    #[serde(skip)]
+    pub site: usize,
 }
 
 impl Device {

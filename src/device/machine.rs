@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::masks::governs;
-use super::{Device, Driver, Masks, Needs};
+use super::{Device, Driver, Fact, Facts, Masks, Needs};
 
 /// One driver's answer.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -25,6 +25,10 @@ pub struct Machine {
     notes: BTreeMap<Driver, String>,
     broken: BTreeMap<Driver, String>,
     limit: Option<usize>,
+    /// Whether tests go to a fleet, unless they must stay.
+    pub has_fleet: bool,
+    /// The sites of which nobody knows how many devices a worker has.
+    pub uncounted: Vec<usize>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -89,20 +93,61 @@ impl Machine {
         self.devices.push(view);
     }
 
+    /// On the fleet or here, whichever can.
     pub fn decide(&self, needs: &Needs) -> Decision {
+        match self.decide_at(needs, self.has_fleet) {
+            Decision::Run(devices) => Decision::Run(devices),
+            refusal => Some(self.decide_at(needs, false))
+                .filter(|here| matches!(here, Decision::Run(_)))
+                .unwrap_or(refusal),
+        }
+    }
+
+    /// Keeps the devices of the sites that have at least `count` of them.
+    pub fn keep_enough(&self, devices: &mut Vec<usize>, count: usize) {
+        let sites: Vec<usize> = devices.iter().map(|at| self.devices[*at].site).collect();
+        devices.retain(|at| {
+            self.devices[*at].site == 0
+                || sites.iter().filter(|site| **site == self.devices[*at].site).count() >= count
+        });
+    }
+
+    /// What WORKSPACE would have to say for it to be known whether a remote device meets `needs`,
+    /// and whether `conditions` hold on it.
+    pub fn doubt<'a>(
+        &self,
+        at: usize,
+        needs: &'a Needs,
+        conditions: impl Iterator<Item = &'a Facts>,
+    ) -> Option<&'static str> {
+        let device = &self.devices[at];
+        if device.site == 0 || !needs.sees(device) || needs.facts.is_ruled_out(device) {
+            return None;
+        } else if needs.count > 1 && self.uncounted.contains(&device.site) {
+            return Some("number of devices");
+        }
+        conditions.chain([&needs.facts]).find_map(|facts| facts.unknown(device)).map(Fact::key)
+    }
+
+    pub fn decide_at(&self, needs: &Needs, on_the_fleet: bool) -> Decision {
         if needs.count == 0 {
             return Decision::Run(Vec::new());
         }
-        let seen: Vec<usize> = (0..self.devices.len()).filter(|at| needs.sees(&self.devices[*at])).collect();
-        let allowed = &seen[..seen.len().min(self.limit.unwrap_or(usize::MAX))];
+        let seen: Vec<usize> = (0..self.devices.len())
+            .filter(|at| needs.sees(&self.devices[*at]) && (self.devices[*at].site > 0) == on_the_fleet)
+            .collect();
+        let allowed = &seen[..seen.len().min(self.limit.filter(|_| !on_the_fleet).unwrap_or(usize::MAX))];
         let unmet = |at: &usize| needs.unmet(&self.devices[*at]);
-        let fitting: Vec<usize> = allowed.iter().copied().filter(|at| unmet(at).is_none()).collect();
+        let mut fitting: Vec<usize> = allowed.iter().copied().filter(|at| unmet(at).is_none()).collect();
+        self.keep_enough(&mut fitting, needs.count);
         if fitting.len() >= needs.count {
             return Decision::Run(fitting);
         }
         let drivers = needs.usable_drivers();
         let asked = needs.drivers_to_probe();
-        if let Some((driver, reason)) = asked.iter().find_map(|d| self.broken.get_key_value(d)) {
+        if let Some((driver, reason)) =
+            asked.iter().find_map(|d| self.broken.get_key_value(d)).filter(|_| !on_the_fleet)
+        {
             return Decision::Broken(format!("the {driver} driver is broken: {reason}"));
         }
         let mut details: Vec<String> = allowed.iter().find_map(unmet).into_iter().collect();
@@ -114,7 +159,9 @@ impl Machine {
         if allowed.len() < seen.len() {
             details.push(format!("the device limit is {}", allowed.len()));
         }
-        if !needs.drivers.is_empty() {
+        if on_the_fleet {
+            details.push("no remote_pool offers that".to_owned());
+        } else if !needs.drivers.is_empty() {
             details.extend(drivers.iter().filter_map(|driver| self.notes.get(driver)).cloned());
         }
         details.retain(|detail| !detail.is_empty());

@@ -1,6 +1,5 @@
 //! One attempt, in a worker: lay out its files, run it, and keep what it left.
 
-use std::cell::OnceCell;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::fd::BorrowedFd;
@@ -12,9 +11,10 @@ use std::time::Instant;
 use anyhow::{Context, Result, bail};
 use rustc_hash::FxHashMap;
 
-use super::command::{Commands, Places};
+use super::command::Commands;
 use super::folder::Folder;
 use super::inputs::{self, Located};
+use super::places::{Places, keep};
 use super::python::PYTEST_PLUGIN;
 use super::tree::{Files, Tree};
 use super::{ActionErrand, Errand, Job, Role, Setup};
@@ -33,7 +33,7 @@ pub struct Bench {
     outputs: Folder,
     /// Holds the files by which a test tells how it went.
     notes: Folder,
-    sets: FxHashMap<SetId, (Vec<Input>, Option<Located>)>,
+    sets: FxHashMap<SetId, (std::sync::Arc<[Input]>, Option<Located>)>,
     spent: bool,
     /// Whether a set-up has left processes running.
     lingering: bool,
@@ -50,26 +50,15 @@ impl Bench {
         let mut supervisor = Supervisor::new()?;
         supervisor.zygote = zygote;
         let scratch = setup.scratch.join(format!("w{}", std::process::id()));
-        let [tmp, outputs, notes] = ["tmp", "outputs", "notes"].map(|name| Folder::at(scratch.join(name)));
-        let runfiles = scratch.join("runfiles");
-        let places = Places {
-            home: if setup.under_bazel { setup.root.clone() } else { runfiles.join(&setup.workspace) },
-            runfiles: runfiles.clone(),
-            tmp: tmp.path.clone(),
-            outputs: outputs.path.clone(),
-            xml: notes.path.join("test.xml"),
-            premature_exit: notes.path.join("premature-exit"),
-            shard_status: notes.path.join("shard-status"),
-        };
+        let mut places = Places::new(&scratch, &scratch, &setup.workspace);
+        if setup.under_bazel {
+            places.home = setup.root.clone();
+        }
+        let [tmp, outputs, notes] =
+            [&places.tmp, &places.outputs, &places.notes].map(|path| Folder::at(path.clone()));
         Ok(Bench {
-            tree: Tree::new(runfiles, &setup.workspace),
-            commands: Commands {
-                setup,
-                places,
-                plugin: scratch.join("plugin"),
-                python: OnceCell::new(),
-                libraries: Vec::new(),
-            },
+            tree: Tree::new(places.runfiles.clone(), &setup.workspace),
+            commands: Commands::new(setup, places, &scratch),
             supervisor,
             scratch,
             tmp,
@@ -164,21 +153,8 @@ impl Bench {
             ending.lapse = is_missing.then(|| Lapse::MissingOutput("$(COMPILED)".into()));
             return Ok(ending);
         }
-        let places = &self.commands.places;
-        let noted = !self.notes.is_intact();
-        if noted && places.premature_exit.exists() {
-            ending.lapse = Some(Lapse::PrematureExit);
-        } else if errand.shard.is_some() && !places.shard_status.exists() {
-            ending.lapse = Some(Lapse::ShardingIgnored);
-        }
-        let xml = Some(&places.xml).filter(|xml| noted && xml.is_file());
-
-        let stem = &call.job.stem;
-        ending.xml = xml.map(|xml| keep(xml, stem.with_added_extension("xml"))).transpose()?;
-        let has_outputs = || fs::read_dir(&places.outputs).is_ok_and(|mut names| names.next().is_some());
-        if !self.outputs.is_intact() && has_outputs() {
-            ending.outputs = Some(keep(&places.outputs, stem.with_added_extension("outputs"))?);
-        }
+        let touched = [&self.notes, &self.outputs].map(|folder| !folder.is_intact());
+        self.commands.places.collect(errand, &call.job.stem, touched, &mut ending)?;
         Ok(ending)
     }
 
@@ -191,7 +167,7 @@ impl Bench {
             file::remove(&generated.join(out))?;
             make_room(out)?;
         }
-        for input in errand.action.inputs.iter().flat_map(|set| &self.sets[set].0) {
+        for input in errand.action.inputs.iter().flat_map(|set| self.sets[set].0.iter()) {
             if let Input::Generated(path) = input
                 && !bin.join(path).exists()
             {
@@ -199,7 +175,7 @@ impl Bench {
                 std::os::unix::fs::symlink(generated.join(path), bin.join(path))?;
             }
         }
-        for input in errand.action.inputs.iter().flat_map(|set| &self.sets[set].0) {
+        for input in errand.action.inputs.iter().flat_map(|set| self.sets[set].0.iter()) {
             // Where Bazel's tools look for their data.
             if let Input::Launcher { path, .. } | Input::Prebuilt { path, .. } = input {
                 let places = &self.commands.places;
@@ -289,6 +265,7 @@ impl Bench {
             lapse: None,
             server,
             is_last: self.spent,
+            remote: None,
         })
     }
 }
@@ -302,9 +279,4 @@ impl Drop for Bench {
 
 fn make_parent(path: &Path) -> io::Result<()> {
     path.parent().map_or(Ok(()), fs::create_dir_all)
-}
-
-fn keep(made: &Path, place: PathBuf) -> Result<PathBuf> {
-    file::move_to(made, &place).with_context(|| format!("cannot keep {}", place.display()))?;
-    Ok(place)
 }

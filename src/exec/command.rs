@@ -1,6 +1,7 @@
 //! Builds the command line and the environment of a program or a test.
 
 use std::cell::OnceCell;
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -8,11 +9,11 @@ use std::process::Command;
 
 use anyhow::{Context, Result, anyhow, bail};
 
+use super::places::{Places, REMOTE_PYTHON, REMOTE_ROOT, shell_word};
 use super::tree::Content;
-use super::{ActionErrand, Role, Setup, python};
+use super::{ActionErrand, RESULT, Role, Setup, python};
 use crate::file;
 use crate::plan::{BazelTest, OUTPUTS, Program, ProgramKind, Test};
-use crate::spec::words;
 
 /// Inherited from a run around this one, these would make a test leave out cases.
 const NOT_INHERITED: [&str; 11] = [
@@ -29,18 +30,6 @@ const NOT_INHERITED: [&str; 11] = [
     "TEST_TOTAL_SHARDS",
 ];
 
-/// The places that Bazel's test variables name.
-pub struct Places {
-    pub runfiles: PathBuf,
-    /// The working folder.
-    pub home: PathBuf,
-    pub tmp: PathBuf,
-    pub outputs: PathBuf,
-    pub xml: PathBuf,
-    pub premature_exit: PathBuf,
-    pub shard_status: PathBuf,
-}
-
 pub struct Commands {
     pub setup: Setup,
     pub places: Places,
@@ -49,9 +38,40 @@ pub struct Commands {
     pub python: OnceCell<Result<PathBuf, String>>,
     /// The folders of the shared libraries that come with the current action's prebuilt files.
     pub libraries: Vec<PathBuf>,
+    /// Only for a remote worker, whose tree is not here: where the action's programs lie.
+    pub origins: Option<BTreeMap<String, PathBuf>>,
 }
 
 impl Commands {
+    pub fn new(setup: Setup, places: Places, scratch: &Path) -> Commands {
+        Commands {
+            setup,
+            places,
+            plugin: scratch.join("plugin"),
+            python: OnceCell::new(),
+            libraries: Vec::new(),
+            origins: None,
+        }
+    }
+
+    /// Its commands hold nothing of this machine: no path, no program and no inherited variable.
+    pub fn remote(setup: Setup) -> Commands {
+        let root = Path::new(REMOTE_ROOT);
+        let places = Places::new(root, &root.join(RESULT), &setup.workspace);
+        let (python, origins) = (OnceCell::from(Ok(REMOTE_PYTHON.into())), Some(BTreeMap::new()));
+        Commands { python, origins, ..Commands::new(setup, places, root) }
+    }
+
+    fn inherited(&self, variable: &str) -> Option<OsString> {
+        std::env::var_os(variable).filter(|_| self.origins.is_none())
+    }
+
+    /// What the command will find in a variable.
+    fn value_of(&self, command: &Command, variable: &str) -> Option<OsString> {
+        let given = command.get_envs().find(|(name, _)| *name == variable).and_then(|(_, value)| value);
+        given.map(OsString::from).or_else(|| self.inherited(variable))
+    }
+
     /// With `by_interpreter`, a script is not left to the kernel to start.
     fn argv(&self, program: &Program, by_interpreter: bool) -> Result<Vec<OsString>> {
         let path = self.places.home.join(&program.path);
@@ -63,6 +83,17 @@ impl Commands {
             ProgramKind::Python => vec![python()?, path.into()],
             ProgramKind::Pytest => {
                 vec![python()?, "-m".into(), "rulegen_pytest".into(), program.path.clone().into()]
+            }
+            // A remote start gets no second try.
+            ProgramKind::Executable if let Some(origins) = &self.origins => {
+                let interpreter = match origins.get(&program.path) {
+                    Some(origin) if file::is_executable(origin) => interpreter_of(origin).unwrap_or_default(),
+                    Some(origin) => {
+                        interpreter_of(origin).with_context(|| format!("cannot start {}", program.path))?
+                    }
+                    None => Vec::new(),
+                };
+                interpreter.into_iter().chain([path.into()]).collect()
             }
             ProgramKind::Executable if by_interpreter || !file::is_executable(&path) => {
                 let interpreter =
@@ -90,10 +121,10 @@ impl Commands {
         if program.kind == ProgramKind::Executable && file::is_executable(origin) {
             return Ok(Content::Link(origin.to_owned()));
         }
-        let text = |word: &OsString| word.to_string_lossy().into_owned();
+        let text = |word: &OsString| shell_word(&word.to_string_lossy());
         let mut script = "#!/bin/sh\n".to_owned();
-        for (name, value) in self.python_env(program, std::env::var_os("PYTHONPATH"))? {
-            script += &format!("export {name}={}\n", words::quote(&text(&value)));
+        for (name, value) in self.python_env(program, self.inherited("PYTHONPATH"))? {
+            script += &format!("export {name}={}\n", text(&value));
         }
         // The program's link is not in the tree yet, so its origin says how it starts.
         let argv = match program.kind {
@@ -103,7 +134,10 @@ impl Commands {
                 .collect(),
             _ => self.argv(program, false)?,
         };
-        Ok(Content::Script(format!("{script}exec {} \"$@\"\n", words::join(argv.iter().map(text)))))
+        Ok(Content::Script(format!(
+            "{script}exec {} \"$@\"\n",
+            argv.iter().map(text).collect::<Vec<_>>().join(" ")
+        )))
     }
 
     pub fn test(&self, errand: &ActionErrand, test: &Test, by_interpreter: bool) -> Result<Command> {
@@ -116,7 +150,7 @@ impl Commands {
             let first = argv.len();
             argv.extend(self.argv(program, by_interpreter)?);
             argv.extend(args.iter().map(|arg| arg.fill(&errand.variables).into_owned().into()));
-            if program.kind == ProgramKind::Command {
+            if program.kind == ProgramKind::Command && self.origins.is_none() {
                 let name: &OsString = argv.get(first).context("it has no program")?;
                 let found = which::which_in(name, std::env::var_os("PATH"), &places.home).ok();
                 argv[first] = found
@@ -155,7 +189,7 @@ impl Commands {
         for (program, _) in
             parts().filter(|(program, _)| matches!(program.kind, ProgramKind::Python | ProgramKind::Pytest))
         {
-            command.envs(self.python_env(program, value_of(&command, "PYTHONPATH"))?);
+            command.envs(self.python_env(program, self.value_of(&command, "PYTHONPATH"))?);
         }
         self.with_libraries(command)
     }
@@ -164,7 +198,7 @@ impl Commands {
     fn with_libraries(&self, mut command: Command) -> Result<Command> {
         const VARIABLE: &str = "LD_LIBRARY_PATH";
         if !self.libraries.is_empty() {
-            let inherited = value_of(&command, VARIABLE).filter(|path| !path.is_empty());
+            let inherited = self.value_of(&command, VARIABLE).filter(|path| !path.is_empty());
             let folders =
                 self.libraries.iter().cloned().chain(inherited.iter().flat_map(std::env::split_paths));
             command.env(
@@ -204,12 +238,6 @@ impl Commands {
         command.env("PWD", &self.places.home).env("RUNFILES_DIR", &self.places.runfiles);
         self.with_libraries(command)
     }
-}
-
-/// What the command will find in a variable.
-fn value_of(command: &Command, variable: &str) -> Option<OsString> {
-    let given = command.get_envs().find(|(name, _)| *name == variable).and_then(|(_, value)| value);
-    given.map(OsString::from).or_else(|| std::env::var_os(variable))
 }
 
 /// What a script's first line names, or else bash.

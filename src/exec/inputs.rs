@@ -1,7 +1,7 @@
 //! Finds the files of an action's inputs, and says where in its tree each goes.
 
 use std::path::{Path, PathBuf};
-use std::rc::Rc;
+use std::sync::Arc;
 
 use anyhow::Result;
 
@@ -16,7 +16,7 @@ use crate::spec::RunfilesLibrary;
 pub struct Located {
     pub files: Files,
     /// The folders of the tree that hold the shared libraries of prebuilt programs.
-    pub libraries: Rc<[String]>,
+    pub libraries: Arc<[String]>,
 }
 
 /// Each file of an input, by its path in the workspace. What rulegen writes itself has none.
@@ -42,7 +42,7 @@ pub fn locate(inputs: &[Input], commands: &Commands) -> Result<Located> {
     let setup = &commands.setup;
     let (mut files, mut libraries) = (Vec::new(), Vec::new());
     let mut add = |path: &str, content: Content| {
-        let content = Rc::new(content);
+        let content = Arc::new(content);
         // Another repository's files also lie beside the workspace, as they do in Bazel.
         files.extend(
             setup
@@ -72,7 +72,7 @@ pub fn locate(inputs: &[Input], commands: &Commands) -> Result<Located> {
     }
     let mapping =
         setup.origins.module.iter().map(|name| Content::Script(format!(",{name},{}\n", setup.workspace)));
-    files.extend(mapping.map(|text| ("_repo_mapping".to_owned(), Rc::new(text))));
+    files.extend(mapping.map(|text| ("_repo_mapping".to_owned(), Arc::new(text))));
     for library in inputs
         .iter()
         .filter_map(|input| if let Input::Library(library) = input { Some(library) } else { None })
@@ -84,7 +84,7 @@ pub fn locate(inputs: &[Input], commands: &Commands) -> Result<Located> {
             }
         };
         files.extend(texts.iter().map(|(name, text)| {
-            (label::join(library.folder(), name), Rc::new(Content::Script((*text).to_owned())))
+            (label::join(library.folder(), name), Arc::new(Content::Script((*text).to_owned())))
         }));
     }
     libraries.dedup();

@@ -7,13 +7,16 @@ mod attempt;
 mod command;
 mod folder;
 mod inputs;
+mod places;
 mod preload;
 mod python;
+mod shipment;
 mod tree;
 mod worker;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -23,7 +26,8 @@ use crate::plan::{Action, Input, Origins, SetId, Setting, Variables};
 pub use inputs::origins_of;
 pub use preload::{Preload, Server};
 pub use python::interpreter;
-pub use tree::files_at;
+pub use shipment::{Cargo, Escort, Packer, RESULT, SCRIPT, Voyage, unpack};
+pub use tree::{Content, files_at};
 pub use worker::{WORKER_COMMAND, Worker, serve};
 
 /// What is the same for every job of a run.
@@ -60,6 +64,8 @@ pub struct Job {
     /// What the worker that takes it should have imported.
     #[serde(skip)]
     pub preload: Option<Preload>,
+    #[serde(skip)]
+    pub voyage: Option<Box<Voyage>>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -73,7 +79,7 @@ pub enum Errand {
 pub struct ActionErrand {
     pub action: Action,
     /// The action's file sets that this worker has not seen.
-    pub sets: Vec<(SetId, Vec<Input>)>,
+    pub sets: Vec<(SetId, Arc<[Input]>)>,
     pub role: Role,
     pub variables: Variables,
     /// From 0, if the test has shards.

@@ -9,7 +9,7 @@ use std::fs;
 use std::io::Write;
 use std::os::unix::fs::{OpenOptionsExt, symlink};
 use std::path::{Path, PathBuf};
-use std::rc::Rc;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -26,7 +26,7 @@ pub enum Content {
 }
 
 /// Each file's path in the tree, and what is there.
-pub type Files = Rc<[(String, Rc<Content>)]>;
+pub type Files = Arc<[(String, Arc<Content>)]>;
 
 pub struct Tree {
     root: PathBuf,
@@ -40,7 +40,7 @@ pub struct Tree {
 struct Node {
     folder: Folder,
     /// By name, with the number of present sets that hold each.
-    files: FxHashMap<String, (Rc<Content>, usize)>,
+    files: FxHashMap<String, (Arc<Content>, usize)>,
     subfolders: FxHashSet<String>,
     changed: bool,
 }
@@ -120,7 +120,7 @@ impl Tree {
         self.folders.get_mut(path).context("the folder has just been added")
     }
 
-    fn add(&mut self, path: &str, content: &Rc<Content>) -> Result<()> {
+    fn add(&mut self, path: &str, content: &Arc<Content>) -> Result<()> {
         let (folder, name) = split(path);
         let node = self.node(folder)?;
         match node.files.entry(name.to_owned()) {
@@ -206,7 +206,7 @@ mod tests {
         let root = scratch.path().join("runfiles");
         let paths = ["w/a", "w/d/a", "w/d/b", "w/d/e/a", "w/f/a", "w/f/g/h/a"];
         let mut random = fastrand::Rng::with_seed(3);
-        let link = |path: &str| (path.to_owned(), Rc::new(Content::Link(Path::new("/origin").join(path))));
+        let link = |path: &str| (path.to_owned(), Arc::new(Content::Link(Path::new("/origin").join(path))));
         let sets: Vec<(SetId, Files)> = (0..6)
             .map(|id| (id, paths.into_iter().filter(|_| random.u8(..3) == 0).map(link).collect()))
             .collect();

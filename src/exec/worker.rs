@@ -83,7 +83,7 @@ impl Worker {
     pub fn submit(&mut self, mut job: Job, file_sets: &[Vec<Input>]) {
         if let Errand::Action(errand) = &mut job.errand {
             let unseen = errand.action.inputs.iter().filter(|set| self.known_sets.insert(**set));
-            errand.sets = unseen.map(|set| (*set, file_sets[*set].clone())).collect();
+            errand.sets = unseen.map(|set| (*set, file_sets[*set][..].into())).collect();
         }
         if send(self.socket.get_ref(), &job).is_err() {
             self.abandon();

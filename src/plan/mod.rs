@@ -24,8 +24,8 @@ use crate::device::{Facts, Needs};
 use crate::graph::Texts;
 use crate::label::Label;
 use crate::spec::{
-    BuiltFile, DeviceOverride, Drivers, Examination, Expectations, Lane, Obstacle, Promises, RunfilesLibrary,
-    Shard, Size, ToleranceEntry,
+    BuiltFile, DeviceOverride, Drivers, Examination, Expectations, Lane, Obstacle, Promises, RemotePool,
+    RunfilesLibrary, Shard, Size, ToleranceEntry,
 };
 
 pub use expand::{BIN_DIR, uses_own_variables};
@@ -60,6 +60,8 @@ pub struct Setting {
     pub drivers: Drivers,
     pub lanes: BTreeMap<String, Lane>,
     pub promises: Promises,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub pools: Vec<RemotePool>,
     #[serde(default, skip_serializing_if = "Origins::is_empty")]
     pub origins: Origins,
     /// The lane that it was made for, and the shard, with a digest of the tests of all shards.
@@ -158,6 +160,9 @@ pub struct Test {
     pub timeout_s: u32,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub flaky: bool,
+    /// Whether it runs on this machine even under `--remote`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub local: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub shards: Option<u32>,
     #[serde(default, skip_serializing_if = "Option::is_none")]

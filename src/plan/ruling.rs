@@ -37,9 +37,7 @@ impl Plan {
         let mut drivers: Vec<Driver> = self.all_needs(test).flat_map(Needs::drivers_to_probe).collect();
         if let Some(needs) = test.needs.as_deref().filter(|needs| needs.count > 0) {
             drivers.extend(test.conditions().flat_map(|facts| needs.informants(facts)));
-            let mut words =
-                test.args.iter().chain(test.env.values()).chain(test.compile.iter().flat_map(|c| &c.args));
-            if needs.drivers.contains(&Driver::VULKAN) && words.any(|word| word.uses(ARCH)) {
+            if needs.drivers.contains(&Driver::VULKAN) && test.uses_arch() {
                 drivers.extend([Driver::CUDA, Driver::HIP]);
             }
         }
@@ -74,10 +72,14 @@ impl Plan {
             Some(broken) => return broken,
         }
         let mut candidates = Vec::new();
-        for needs in self.all_needs(test) {
-            match machine.decide(needs) {
-                Decision::Run(found) => candidates = found,
-                refusal => return Ruling::Decided(refusal),
+        let own =
+            test.fixtures.iter().filter_map(|id| Some(&self.actions[*id].fixture()?.setup)).chain([test]);
+        let steps =
+            own.filter_map(|step| Some((step, step.needs.as_deref().filter(|needs| needs.count > 0)?)));
+        for (step, needs) in steps {
+            match decide(step, needs, machine, test.is_remote(machine)) {
+                Ruling::Decided(Decision::Run(found)) => candidates = found,
+                refusal => return refusal,
             }
         }
         let count = test.needs.as_ref().map_or(0, |needs| needs.count);
@@ -88,6 +90,7 @@ impl Plan {
             |at: &usize| exclusions.clone().find(|exclusion| exclusion.applies(&[&machine.devices[*at]]));
         let first = candidates.iter().find_map(excluding);
         candidates.retain(|at| excluding(at).is_none());
+        machine.keep_enough(&mut candidates, count);
         if let Some(exclusion) = first.filter(|_| candidates.len() < count) {
             return Ruling::Excluded(exclusion.wording());
         }
@@ -142,6 +145,44 @@ impl Plan {
         }
         let hash = blake3::hash(&serde_json::to_vec(&(needs, conditions)).ok()?);
         Some(format!("rulegen-needs-{}", &hash.to_hex()[..8]))
+    }
+}
+
+impl Test {
+    pub fn is_remote(&self, machine: &Machine) -> bool {
+        machine.has_fleet && !self.local
+    }
+
+    fn uses_arch(&self) -> bool {
+        let compile = self.compile.iter().flat_map(|compile| &compile.args);
+        self.args.iter().chain(self.env.values()).chain(compile).any(|word| word.uses(ARCH))
+    }
+}
+
+/// Nobody can probe a fleet, so what is not known of a pool must not pass for a fact that does not match.
+fn decide(step: &Test, needs: &Needs, machine: &Machine, on_the_fleet: bool) -> Ruling {
+    let mut decision = machine.decide_at(needs, on_the_fleet);
+    if !on_the_fleet {
+        return Ruling::Decided(decision);
+    }
+    let doubt = |at: usize| {
+        let device = &machine.devices[at];
+        let lacks_arch = device.site > 0 && needs.sees(device) && device.arch.is_none() && step.uses_arch();
+        machine
+            .doubt(at, needs, step.conditions())
+            .or(lacks_arch.then_some("arch"))
+            .map(|what| (what, &device.name))
+    };
+    if let Decision::Run(found) = &mut decision {
+        found.retain(|at| doubt(*at).is_none());
+    }
+    match (0..machine.devices.len()).find_map(doubt) {
+        Some((what, pool)) if !matches!(&decision, Decision::Run(found) if !found.is_empty()) => {
+            Ruling::Undeclared(format!(
+                "it depends on the {what} of {pool}, which is not known; state it with remote_pool() in WORKSPACE"
+            ))
+        }
+        _ => Ruling::Decided(decision),
     }
 }
 

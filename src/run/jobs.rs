@@ -123,11 +123,23 @@ impl Jobs<'_> {
             }
         }
         let stem = self.stem(&errand.action, ending);
-        Job { errand: Errand::Action(Box::new(errand)), pinning, leases, timeout, stem, preload: None }
+        Job {
+            errand: Errand::Action(Box::new(errand)),
+            pinning,
+            leases,
+            timeout,
+            stem,
+            preload: None,
+            voyage: None,
+        }
     }
 
     fn pinned(&self, needs: Option<&Needs>, devices: &[&Device]) -> BTreeMap<String, String> {
         let mut env = needs.map(|needs| self.pinning.env(needs, devices)).unwrap_or_default();
+        // A remote worker has been pinned to its own devices.
+        if needs.is_some_and(|needs| needs.count > 0) && devices.iter().any(|device| device.site > 0) {
+            env.retain(|name, _| name.starts_with("VK_"));
+        }
         let names: Vec<&str> = devices.iter().map(|device| device.name.as_str()).collect();
         env.insert("RULEGEN_DEVICES".into(), names.join(","));
         env.insert(
@@ -155,6 +167,7 @@ impl Jobs<'_> {
             timeout: Some(self.prober.deadline),
             stem,
             preload: None,
+            voyage: None,
         })
     }
 

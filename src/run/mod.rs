@@ -25,6 +25,7 @@ use crate::cache::Store;
 use crate::event::Outcome;
 use crate::exec::Setup;
 use crate::label::Label;
+use crate::spec::Fleet;
 
 pub use failures::Failures;
 pub use folder::{RunFolder, make_output_folder, remove_output_folder};
@@ -47,6 +48,9 @@ pub struct Options {
     pub attempts: Vec<PerTest>,
     pub logs: PathBuf,
     pub cache: Option<Store>,
+    pub fleet: Option<Fleet>,
+    /// How many jobs each of its pools has at a time.
+    pub in_flight: usize,
     /// Whether `preload` is heeded, which gains nothing for one step of another runner.
     pub preloads: bool,
     /// The values of the variables that `--test_env` names and does not set.

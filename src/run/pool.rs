@@ -9,8 +9,11 @@ use rustix::process::Pid;
 use super::servers::Servers;
 use crate::event::Ending;
 use crate::exec::{Job, Setup, Worker};
-use crate::plan::Input;
+use crate::plan::{Input, SetId};
 use crate::process::{self, Signals};
+use crate::remote::{Remote, Tether};
+use rustc_hash::FxHashMap;
+use std::sync::Arc;
 
 /// `T` is what the run remembers of a job.
 pub struct Pool<'a, T> {
@@ -20,6 +23,11 @@ pub struct Pool<'a, T> {
     /// With a copy of the job, until a server is known to have started that worker.
     busy: Vec<(Worker, T, Option<Job>)>,
     servers: Servers,
+    remote: Option<&'a Remote>,
+    /// The jobs on the fleet by their numbers, the last of those, and the file sets that any has had.
+    away: FxHashMap<usize, (Tether, T)>,
+    number: usize,
+    shared_sets: FxHashMap<SetId, Arc<[Input]>>,
     /// Jobs that have ended without a worker.
     refused: Vec<(T, Ending)>,
     /// Each keeps a fixture's server alive.
@@ -35,7 +43,11 @@ pub struct News<T> {
 }
 
 impl<'a, T> Pool<'a, T> {
-    pub fn new(setup: &'a Setup, file_sets: &'a [Vec<Input>]) -> Result<Pool<'a, T>> {
+    pub fn new(
+        setup: &'a Setup,
+        file_sets: &'a [Vec<Input>],
+        remote: Option<&'a Remote>,
+    ) -> Result<Pool<'a, T>> {
         // If a worker is killed, its test becomes this process's to end.
         process::adopt_orphans()?;
         let (interrupts, strangers) = (Signals::interrupts()?, process::children());
@@ -45,6 +57,10 @@ impl<'a, T> Pool<'a, T> {
             idle: Vec::new(),
             busy: Vec::new(),
             servers: Servers::default(),
+            remote,
+            away: FxHashMap::default(),
+            number: 0,
+            shared_sets: FxHashMap::default(),
             refused: Vec::new(),
             parked: Vec::new(),
             interrupts,
@@ -53,7 +69,15 @@ impl<'a, T> Pool<'a, T> {
     }
 
     /// With `server`, the job goes to that parked worker, and its end is the end of the server.
-    pub fn submit(&mut self, server: Option<Pid>, job: Job, memo: T) -> Result<()> {
+    pub fn submit(&mut self, server: Option<Pid>, mut job: Job, memo: T) -> Result<()> {
+        if let Some(remote) = self.remote.filter(|_| job.voyage.is_some()) {
+            job.add_sets(&mut |set| {
+                self.shared_sets.entry(set).or_insert_with(|| self.file_sets[set][..].into()).clone()
+            });
+            self.number += 1;
+            self.away.insert(self.number, (remote.submit(self.number, job), memo));
+            return Ok(());
+        }
         let fits =
             |worker: &Worker| worker.origin.as_ref().map(|(preload, _)| preload) == job.preload.as_ref();
         let mut found = server
@@ -88,11 +112,12 @@ impl<'a, T> Pool<'a, T> {
     }
 
     pub fn is_idle(&self) -> bool {
-        self.busy.is_empty() && self.refused.is_empty()
+        self.busy.is_empty() && self.refused.is_empty() && self.away.is_empty()
     }
 
     pub fn cancel(&self, wanted: impl Fn(&T) -> bool) {
         self.servers.kill();
+        self.away.values().filter(|(_, memo)| wanted(memo)).for_each(|(tether, _)| tether.cancel());
         self.busy.iter().filter(|(_, memo, _)| wanted(memo)).for_each(|(worker, ..)| worker.cancel());
     }
 
@@ -111,6 +136,7 @@ impl<'a, T> Pool<'a, T> {
     }
 
     pub fn abandon(&self) {
+        self.away.values().for_each(|(tether, _)| tether.cancel());
         self.busy.iter().for_each(|(worker, ..)| worker.abandon());
     }
 
@@ -120,9 +146,14 @@ impl<'a, T> Pool<'a, T> {
         let patience = if ended.is_empty() { patience } else { Some(Duration::ZERO) };
         let workers = self.busy.iter().map(|(worker, ..)| PollFd::new(worker, PollFlags::IN));
         let mut fds: Vec<PollFd> = workers.chain([PollFd::new(&self.interrupts, PollFlags::IN)]).collect();
+        fds.extend(self.remote.map(|remote| PollFd::new(remote, PollFlags::IN)));
         // Being interrupted by a signal is one more way to wake.
         let _ = poll(&mut fds, patience.and_then(|time| Timespec::try_from(time).ok()).as_ref());
         let mut ready: Vec<usize> = (0..fds.len()).filter(|at| !fds[*at].revents().is_empty()).collect();
+        let remote = self.remote.filter(|_| ready.pop_if(|at| *at == self.busy.len() + 1).is_some());
+        for (number, ending) in remote.map(Remote::endings).unwrap_or_default() {
+            ended.extend(self.away.remove(&number).map(|(_, memo)| (memo, ending)));
+        }
         let interrupted = ready.pop_if(|at| *at == self.busy.len()).is_some();
         let interrupts = if interrupted { self.interrupts.take() } else { 0 };
         let mut unborn = Vec::new();

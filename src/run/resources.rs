@@ -37,7 +37,7 @@ impl Resources {
                 .aliases()
                 .into_iter()
                 .enumerate()
-                .filter(is_own)
+                .filter(|alias| device.site == 0 && is_own(alias))
                 .map(|(_, alias)| format!("device-{alias}"))
                 .collect()
         };

@@ -11,6 +11,8 @@ use rustc_hash::FxHashMap;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Demand {
+    /// Whose job slots it takes: 0 is this machine, and any other a remote pool.
+    pub site: usize,
     pub slots: usize,
     /// Takes every slot, and starts only when nothing else can.
     pub exclusive: bool,
@@ -32,12 +34,14 @@ pub struct Grant {
     /// The devices, and then the locks.
     pub resources: Vec<usize>,
     pub devices: usize,
+    pub site: usize,
     slots: usize,
 }
 
 pub struct Scheduler<T> {
-    slots: usize,
-    free_slots: usize,
+    /// These two are by site.
+    slots: Vec<usize>,
+    free_slots: Vec<usize>,
     tests_per_device: Option<usize>,
     resources: Vec<Resource>,
     queues: Vec<Queue<T>>,
@@ -71,10 +75,10 @@ struct Tenant {
 
 impl<T> Scheduler<T> {
     /// There is one resource for each entry of `memories`.
-    pub fn new(slots: usize, memories: &[Option<u64>], tests_per_device: Option<usize>) -> Scheduler<T> {
+    pub fn new(slots: Vec<usize>, memories: &[Option<u64>], tests_per_device: Option<usize>) -> Scheduler<T> {
         Scheduler {
+            free_slots: slots.clone(),
             slots,
-            free_slots: slots,
             tests_per_device,
             resources: memories.iter().map(|&memory| Resource { memory, ..Resource::default() }).collect(),
             queues: Vec::new(),
@@ -109,17 +113,23 @@ impl<T> Scheduler<T> {
         let mut order: Vec<_> = self.queues.iter().enumerate().filter_map(rank).collect();
         order.sort_unstable();
         let mut reserved = vec![false; self.resources.len()];
+        let mut full = vec![false; self.slots.len()];
         for (.., at) in order {
             let Queue { demand, tasks } = &self.queues[at];
+            if full[demand.site] {
+                continue;
+            }
             let open = |at: &usize| !reserved[*at] && self.admits(&self.resources[*at], demand);
             let mut options: Vec<usize> = demand.candidates.iter().copied().filter(open).collect();
             let unlocked =
                 demand.locks.iter().all(|at| !reserved[*at] && self.resources[*at].tenants.is_empty());
             if options.len() >= demand.count && unlocked {
-                let slots = if demand.exclusive { self.slots } else { demand.slots.min(self.slots) };
-                if slots > self.free_slots {
+                let all = self.slots[demand.site];
+                let slots = if demand.exclusive { all } else { demand.slots.min(all) };
+                if slots > self.free_slots[demand.site] {
                     // Smaller tasks would take the slots as fast as they come free.
-                    return None;
+                    full[demand.site] = true;
+                    continue;
                 }
                 options.sort_by_key(|at| self.resources[*at].tenants.len());
                 if let Some(resources) = lease(tasks.values().next()?, demand, &options) {
@@ -169,16 +179,19 @@ impl<T> Scheduler<T> {
         let Queue { demand, tasks } = &mut self.queues[queue];
         let (_, task) = tasks.pop_first()?;
         self.tickets += 1;
-        self.free_slots -= slots;
+        self.free_slots[demand.site] -= slots;
         for at in &resources {
             let tenant = Tenant { ticket: self.tickets, memory: demand.memory, alone: demand.alone };
             self.resources[*at].tenants.push(tenant);
         }
-        Some((task, Grant { ticket: self.tickets, resources, devices: demand.count, slots }))
+        Some((
+            task,
+            Grant { ticket: self.tickets, resources, devices: demand.count, site: demand.site, slots },
+        ))
     }
 
     pub fn release(&mut self, grant: &Grant) {
-        self.free_slots += grant.slots;
+        self.free_slots[grant.site] += grant.slots;
         for at in &grant.resources {
             self.resources[*at].tenants.retain(|tenant| tenant.ticket != grant.ticket);
         }
@@ -186,7 +199,7 @@ impl<T> Scheduler<T> {
 
     /// Gives back the job slots, and keeps the resources.
     pub fn release_slots(&mut self, grant: &mut Grant) {
-        self.free_slots += std::mem::take(&mut grant.slots);
+        self.free_slots[grant.site] += std::mem::take(&mut grant.slots);
     }
 
     pub fn set_closed(&mut self, device: usize, closed: bool) {
@@ -197,8 +210,8 @@ impl<T> Scheduler<T> {
         self.resources[device].tenants.len()
     }
 
-    pub fn slots(&self) -> usize {
-        self.slots
+    pub fn slots(&self, site: usize) -> usize {
+        self.slots[site]
     }
 
     /// Returns whether the device was still in service.

@@ -18,7 +18,7 @@ struct Simulation {
 impl Simulation {
     fn new(slots: usize, devices: &[Option<u64>], tests_per_device: Option<usize>) -> Simulation {
         let memories = [devices, &[None; LOCKS]].concat();
-        let scheduler = Scheduler::new(slots, &memories, tests_per_device);
+        let scheduler = Scheduler::new(vec![slots], &memories, tests_per_device);
         Simulation {
             scheduler,
             slots,
@@ -96,6 +96,7 @@ fn random_machine(random: &mut fastrand::Rng) -> (Simulation, usize) {
 fn random_demand(random: &mut fastrand::Rng, devices: usize) -> Demand {
     let candidates: Vec<usize> = (0..devices).filter(|_| random.u8(..4) > 0).collect();
     Demand {
+        site: 0,
         slots: random.choice([1, 1, 1, 2, 9]).unwrap(),
         exclusive: random.u8(..20) == 0,
         count: random.usize(0..=candidates.len()),

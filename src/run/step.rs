@@ -115,8 +115,14 @@ impl StepRun {
         } else {
             company.lock_shared()?
         }
-        let run =
-            Run { plan: &plan, prober, machine: &machine, options: &options, history: &History::default() };
+        let run = Run {
+            plan: &plan,
+            prober,
+            machine: &machine,
+            options: &options,
+            history: &History::default(),
+            remote: None,
+        };
         execute(&run, &[root], report)
     }
 

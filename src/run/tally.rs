@@ -67,6 +67,7 @@ impl Tally {
     pub fn add_attempt(&mut self, attempt: Attempt, devices: &[&Device], drivers: &[Driver]) {
         let outcome = &mut self.outcome;
         outcome.duration_s += attempt.duration_s;
+        outcome.cached |= attempt.cached;
         for device in devices {
             outcome.software |= device.software;
             if !outcome.devices.contains(&device.name) {

@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::{Result, anyhow};
 use serde::{Deserialize, Serialize};
 
-use super::{Prebuilts, Promises, Repositories, Signed};
+use super::{Prebuilts, Promises, RemotePool, Repositories, Signed};
 use crate::device::{Device, Driver, Pinning};
 use crate::{label, suggest};
 
@@ -19,6 +19,7 @@ pub struct Settings {
     pub expectations: Option<String>,
     pub drivers: Drivers,
     pub lanes: BTreeMap<String, Lane>,
+    pub pools: Vec<RemotePool>,
     /// Every name by which labels can mean this workspace.
     pub own_names: Vec<String>,
     /// The name and the version in MODULE.bazel, if there is one.

@@ -307,3 +307,24 @@ fn bazel_agrees_with_a_native_run() {
     bazel.run(&["test", "--test_env=MARKS", "//p:é日本", "//p:a b"]).is(0).says("2 tests pass");
     assert!(ws.read("rulegen-out/build/p/BUILD.bazel").contains("py_test(\n    name = \"plain\""));
 }
+
+#[test]
+#[ignore = "needs the cluster"]
+fn a_fleet_agrees_with_a_native_run() {
+    let (mut ws, _turn) = (workspace(), crate::remote::cluster());
+    let (statuses, mut expected) = native(&ws);
+    let pools = "remote_pool(name = 'a100', drivers = ['cuda'], facts = {'arch': 'sm_80'})\n\
+                 remote_pool(name = 'none', drivers = ['hip'], devices = 0)\n\
+                 remote_pool(name = 'npus', drivers = ['npu'], properties = {'gpu-driver': 'hip'})";
+    ws.file("WORKSPACE", format!("{}\n{pools}", ws.read("WORKSPACE")));
+    ws.devices(json!([]));
+    let results = ws.run(3, &[crate::remote::REMOTE, "--test_env=MARKS", "--test_env=PATH"]);
+    crate::workspace::assert_same(&results.statuses(), &statuses);
+    // A worker has its own masks, and its own names for its devices.
+    let mut found = records(&ws);
+    for record in found.values_mut().chain(expected.values_mut()) {
+        record["env"].as_array_mut().unwrap().truncate(2);
+        record["args"].as_array_mut().unwrap().retain(|arg| arg != "5" && arg != "0");
+    }
+    crate::workspace::assert_same(&found, &expected);
+}

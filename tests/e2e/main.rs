@@ -29,6 +29,7 @@ mod preload;
 mod probe;
 mod promises;
 mod python;
+mod remote;
 mod reports;
 mod repositories;
 mod running;

@@ -11,14 +11,16 @@ use starlark::values::dict::UnpackDictEntries;
 use starlark::values::list_or_tuple::UnpackListOrTuple;
 use starlark::values::none::{NoneOr, NoneType};
 
-use crate::device::Driver;
+use crate::device::{Device, Driver, Inventory};
 use crate::load::context::Context;
 use crate::probe;
-use crate::spec::{Backend, BuiltFile, DeclaredDriver, Lane, Promises, Requirement, Settings, TestRule};
+use crate::spec::{
+    Backend, BuiltFile, DeclaredDriver, Lane, Promises, RemotePool, Requirement, Settings, TestRule,
+};
 
 /// The settings that Bazel does not have.
-pub const NAMES: [&str; 7] =
-    ["backend", "default_backends", "driver", "expectations", "lane", "prebuilt", "test_rule"];
+pub const NAMES: [&str; 8] =
+    ["backend", "default_backends", "driver", "expectations", "lane", "prebuilt", "remote_pool", "test_rule"];
 
 type Strings = UnpackListOrTuple<String>;
 
@@ -161,6 +163,52 @@ pub fn functions(builder: &mut GlobalsBuilder) {
         ensure!(!command.items.is_empty(), "\"command\" needs at least a program");
         let rule = TestRule { command: command.items, env: env.entries, data: data.items };
         insert_once(&mut Context::of(eval).declared.borrow_mut().settings.test_rules, "test rule", name, rule)
+    }
+
+    fn remote_pool(
+        #[starlark(require = named)] name: String,
+        #[starlark(require = named)] drivers: UnpackListOrTuple<String>,
+        #[starlark(require = named, default = NoneOr::None)] properties: NoneOr<
+            UnpackDictEntries<String, String>,
+        >,
+        #[starlark(require = named, default = NoneOr::None)] devices: NoneOr<u32>,
+        #[starlark(require = named, default = NoneOr::None)] facts: NoneOr<starlark::values::Value>,
+        eval: &mut Evaluator,
+    ) -> anyhow::Result<NoneType> {
+        check_word("pool name", &name)?;
+        let Some(settings) = known(eval) else { return Ok(NoneType) };
+        let drivers: Vec<Driver> =
+            drivers.items.iter().map(|name| settings.drivers.named(name)).collect::<Result<_>>()?;
+        let is_cpu = drivers.iter().all(Driver::is_cpu);
+        ensure!(
+            !drivers.is_empty() && (is_cpu || !drivers.iter().any(Driver::is_cpu)),
+            "\"drivers\" is either [\"cpu\"], or drivers that have devices"
+        );
+        let devices = devices.into_option().map(|count| count as usize);
+        ensure!(devices <= Some(1024), "\"devices\" is the most that one test can get, and at most 1024");
+        let mut stated = facts
+            .into_option()
+            .map(|facts| facts.to_json_value())
+            .transpose()?
+            .unwrap_or_else(|| serde_json::json!({}));
+        let selectors = drivers.iter().map(|driver| (driver.to_string(), "0".into())).collect();
+        let entries = stated.as_object_mut().context("\"facts\" must be a dict")?;
+        entries.extend([
+            ("name".into(), name.clone().into()),
+            ("drivers".into(), serde_json::Value::Object(selectors)),
+        ]);
+        let mut device: Device = serde_json::from_value(stated).context("in \"facts\"")?;
+        if is_cpu {
+            device.drivers.clear();
+        } else {
+            device =
+                Inventory { devices: vec![device] }.checked(&settings.drivers.names())?.devices.remove(0);
+        }
+        let properties = properties.into_option().map(|properties| properties.entries.into_iter().collect());
+        let pools = &mut Context::of(eval).declared.borrow_mut().settings.pools;
+        ensure!(pools.iter().all(|pool| pool.device.name != name), "the pool \"{name}\" is declared twice");
+        pools.push(RemotePool::new(device, devices, properties));
+        Ok(NoneType)
     }
 
     fn lane(

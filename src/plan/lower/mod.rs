@@ -105,6 +105,7 @@ impl<'a> Lowering<'a> {
             workspace: settings.workspace_name().to_owned(),
             drivers: settings.drivers.clone(),
             lanes: settings.lanes.clone(),
+            pools: settings.pools.clone(),
             origins: Origins {
                 repositories: settings.repositories.clone(),
                 prebuilt_root: None,

@@ -61,6 +61,8 @@ impl<'a> Lowering<'a> {
             size: target.size(),
             timeout_s: target.timeout_s(),
             flaky: target.is(Attr::Flaky),
+            local: target.is(Attr::Local)
+                || target.tags().iter().any(|tag| matches!(&**tag, "local" | "no-remote" | "no-remote-exec")),
             shards: None,
             backend: target
                 .backend()

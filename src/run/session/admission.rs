@@ -42,10 +42,9 @@ impl Session<'_> {
                 let conduct = Conduct::of(test.map_or(&[], |test| &test.tags)).unwrap_or_default();
                 let demand = demand_for(test.and_then(|test| test.needs.as_deref()), candidates);
                 let locks = conduct.groups.iter().map(|group| self.resources.group(group)).collect();
-                return self.admit(
-                    id,
-                    Demand { slots: conduct.slots, exclusive: conduct.exclusive, locks, ..demand },
-                );
+                let demand = Demand { slots: conduct.slots, exclusive: conduct.exclusive, locks, ..demand };
+                let is_remote = test.is_some_and(|test| test.is_remote(machine));
+                return self.admit(id, if is_remote { self.on_the_fleet(demand) } else { demand });
             }
         };
         self.finish(outcome);

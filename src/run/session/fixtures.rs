@@ -42,6 +42,9 @@ pub struct Instance {
     state: State,
     /// The instances of the fixtures that this one uses.
     pub uses: Vec<InstanceId>,
+    /// Where on the fleet it is made, if it is, and whether that left processes running.
+    pub remote: Option<Demand>,
+    pub lingered: bool,
     /// The tasks that have it or are still to get it, and the live instances that use it.
     users: usize,
     /// How many tasks of the run use it.
@@ -51,7 +54,7 @@ pub struct Instance {
     /// The server on whose devices its set-up runs, since there are no others.
     pub lender: Option<InstanceId>,
     last_user: ActionId,
-    waiters: Vec<Task>,
+    pub waiters: Vec<Task>,
     /// What its users get: its folder, and the variables that its set-up wrote.
     env: BTreeMap<String, String>,
     /// The worker under which the set-up left processes running.
@@ -101,6 +104,10 @@ impl Fixtures {
         let mut held = self[id].waiters.iter().flat_map(|task| &task.fixtures);
         let lender = held.find(|held| self[**held].kept.is_some()).copied();
         std::mem::replace(&mut self.instances[id].lender, lender).is_none() && lender.is_some()
+    }
+
+    pub fn note_lingering(&mut self, id: InstanceId) {
+        self.instances[id].lingered = true;
     }
 
     pub fn server_of(&mut self, id: InstanceId) -> &mut Option<Pid> {
@@ -166,7 +173,7 @@ impl<'a> Session<'a> {
         let Some(((shared, own), tasks)) = self.fixtures.waiting.first_key_value() else { return false };
         let is_begun = |id: &ActionId| self.fixtures[self.fixtures.shared[id]].state != State::Unmade;
         let demand = &self.open[&tasks[0].action].demand;
-        let most = self.scheduler.slots().min(if demand.count > 0 {
+        let most = self.scheduler.slots(demand.site).min(if demand.count > 0 {
             demand.candidates.len() + 1
         } else {
             usize::MAX
@@ -233,7 +240,8 @@ impl<'a> Session<'a> {
 
     pub(super) fn requeue_set_up(&mut self, id: InstanceId) {
         let needs = self.fixture(self.fixtures[id].action).setup.needs.as_deref();
-        let mut candidates = match needs.map(|needs| self.run.machine.decide(needs)) {
+        let is_remote = self.sets_up_remotely(id, needs);
+        let mut candidates = match needs.map(|needs| self.run.machine.decide_at(needs, is_remote)) {
             Some(Decision::Run(candidates)) => candidates,
             _ => Vec::new(),
         };
@@ -241,7 +249,11 @@ impl<'a> Session<'a> {
         if self.fixtures.kept_by(&hosts).is_none() {
             narrow(&mut candidates, &self.fixtures[id].suitable, needs.map_or(0, |needs| needs.count));
         }
-        let demand = Demand { alone: true, ..demand_for(needs, candidates) };
+        let mut demand = Demand { alone: true, ..demand_for(needs, candidates) };
+        if is_remote {
+            demand = self.on_the_fleet(demand);
+            self.fixtures.instances[id].remote = Some(demand.clone());
+        }
         match self.on_servers_devices(demand, &hosts) {
             Ok(demand) => self.scheduler.push(&demand, u64::MAX - 1, Item::SetUp(id)),
             Err(settlement) => self.fail_fixture(id, settlement),
@@ -348,10 +360,13 @@ impl<'a> Session<'a> {
     fn leave(&mut self, id: InstanceId, test: ActionId) {
         let instance = &mut self.fixtures.instances[id];
         (instance.users, instance.last_user) = (instance.users - 1, test);
+        // A remote server has ended with its set-up, and its process ids may be others' by now.
+        let is_up = instance.state == State::Made && !instance.lingered;
         if instance.users > 0 {
             return;
-        } else if instance.state == State::Made && self.fixture(self.fixtures[id].action).teardown.is_some() {
-            return self.scheduler.push(&demand_for(None, Vec::new()), u64::MAX, Item::TearDown(id));
+        } else if is_up && self.fixture(self.fixtures[id].action).teardown.is_some() {
+            let demand = self.fixtures[id].remote.clone().unwrap_or_else(|| demand_for(None, Vec::new()));
+            return self.scheduler.push(&demand, u64::MAX, Item::TearDown(id));
         }
         self.remove_fixture(id);
     }

@@ -91,8 +91,11 @@ impl Session<'_> {
             status.is_failure().then(|| judge::failure_of(program.unwrap_or(&step), &ending)).flatten();
         if let Item::SetUp(instance) = item {
             *self.fixtures.server_of(*instance) = ending.server.and_then(rustix::process::Pid::from_raw);
+            if ending.remote.as_ref().is_some_and(|remote| remote.lingers) {
+                self.fixtures.note_lingering(*instance);
+            }
         }
-        let Ending { exit, duration_s, log, xml, outputs, .. } = ending;
+        let Ending { exit, duration_s, log, xml, outputs, remote, .. } = ending;
         let [shard, run, attempt] =
             task.map_or([0; 3], |task| [task.shard, task.run, task.attempts]).map(|at| at + 1);
         let devices = places.iter().map(|at| self.resources.names[*at].clone()).collect();
@@ -101,6 +104,8 @@ impl Session<'_> {
         let now = std::time::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_millis() as u64);
         let attempt = Attempt {
             span: Some([now.saturating_sub((duration_s * 1e3) as u64), now]),
+            cached: remote.as_ref().is_some_and(|remote| remote.cached),
+            worker: remote.map(|remote| remote.worker),
             checks_failed: false,
             missing_message: None,
             facts_from,

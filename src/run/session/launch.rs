@@ -67,6 +67,14 @@ impl<'a> Session<'a> {
     fn places_of(&self, item: &Item, grant: &Grant) -> Vec<usize> {
         let (needs, kept) = match item {
             Item::Task(task) if task.stage != Stage::Test => return Vec::new(),
+            Item::Task(task) if grant.site > 0 => return self.open[&task.action].demand.candidates.clone(),
+            Item::SetUp(id) | Item::TearDown(id) if grant.site > 0 => {
+                return self.fixtures[*id]
+                    .remote
+                    .iter()
+                    .flat_map(|demand| demand.candidates.clone())
+                    .collect();
+            }
             Item::Task(task) => (
                 self.action(task.action).test().and_then(|test| test.needs.as_ref()),
                 self.fixtures.kept_by(&task.fixtures),
@@ -117,23 +125,28 @@ impl<'a> Session<'a> {
             devices: self.devices_at(&places),
             deciding: self.deciding_devices(&item, &places),
             leases: used.clone().flat_map(|at| self.resources.keys[*at].clone()).collect(),
-            fixtures: self.fixtures.env_of(fixtures),
+            fixtures: if grant.site > 0 {
+                self.remote_env_of(fixtures)
+            } else {
+                self.fixtures.env_of(fixtures)
+            },
         };
-        let (job, server) = match &item {
+        let mut job = match &item {
             Item::Task(task) => {
-                (self.jobs.task(action, task, &self.open[&id].tally, placement(&task.fixtures)), None)
+                self.jobs.task(action, task, &self.open[&id].tally, placement(&task.fixtures))
             }
             Item::SetUp(instance) => {
                 let (uses, folder) = (&self.fixtures[*instance].uses, self.folder_of(*instance));
                 std::fs::create_dir_all(folder.join("out"))?;
-                (self.jobs.fixture(action, false, &folder, placement(uses)), None)
+                self.jobs.fixture(action, false, &folder, placement(uses))
             }
             Item::TearDown(instance) => {
                 let all = [&self.fixtures[*instance].uses[..], &[*instance]].concat();
-                let job = self.jobs.fixture(action, true, &self.folder_of(*instance), placement(&all));
-                (job, self.fixtures.server_of(*instance).take())
+                self.jobs.fixture(action, true, &self.folder_of(*instance), placement(&all))
             }
         };
+        job.voyage = self.voyage(&item, grant.site, places.len(), placement);
+        let server = if let Item::TearDown(id) = item { self.fixtures.server_of(id).take() } else { None };
         let needs = action.test_or_set_up().and_then(|step| step.needs.clone());
         let devices: Vec<String> = places.iter().map(|at| self.resources.names[*at].clone()).collect();
         (self.report)(&Event::Started { ticket: grant.ticket, label: &action.label, devices: &devices });

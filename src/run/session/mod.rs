@@ -9,6 +9,7 @@ mod fixtures;
 mod landing;
 mod launch;
 mod reuse;
+mod voyage;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -30,6 +31,7 @@ use crate::judge::Judge;
 use crate::plan::{Action, ActionId, Plan};
 use crate::probe::Prober;
 use crate::process::Signals;
+use crate::remote::Remote;
 use crate::spec::{Conduct, Status};
 use fixtures::{Fixtures, InstanceId};
 
@@ -44,6 +46,8 @@ pub struct Run<'a> {
     pub machine: &'a Machine,
     pub options: &'a Options,
     pub history: &'a History,
+    /// The way to the fleet of `options`.
+    pub remote: Option<&'a Remote>,
 }
 
 /// An action that is going to run.
@@ -122,16 +126,23 @@ pub fn execute(run: &Run, roots: &[ActionId], report: &mut dyn FnMut(&Event)) ->
     let groups = conducts.into_iter().flat_map(|conduct| conduct.groups).collect();
     let resources = Resources::new(machine, groups, options.retired.clone())?;
     let cores = || std::thread::available_parallelism().map_or(1, usize::from);
-    let slots = options.jobs.unwrap_or_else(|| cores().max(machine.devices.len() + 1));
+    let here = machine.devices.iter().filter(|device| device.site == 0).count();
+    let slots = options.jobs.unwrap_or_else(|| cores().max(here + 1));
+    let pools =
+        std::iter::repeat_n(options.in_flight, options.fleet.as_ref().map_or(0, |fleet| fleet.sites()));
     let setup = &options.setup;
     let mut session = Session {
         run,
         report,
         open: FxHashMap::default(),
-        scheduler: Scheduler::new(slots, &resources.memories, options.tests_per_device),
+        scheduler: Scheduler::new(
+            [slots].into_iter().chain(pools).collect(),
+            &resources.memories,
+            options.tests_per_device,
+        ),
         resources,
         fixtures: Fixtures::default(),
-        pool: Pool::new(setup, &plan.file_sets)?,
+        pool: Pool::new(setup, &plan.file_sets, run.remote)?,
         jobs: Jobs { options, prober, pinning: plan.setting.drivers.pinning() },
         judge: Judge::new(vec![setup.generated.clone(), setup.root.clone()]),
         record: Record::default(),
@@ -150,7 +161,11 @@ pub fn execute(run: &Run, roots: &[ActionId], report: &mut dyn FnMut(&Event)) ->
     };
     session.record.interrupted = session.stopped.is_some();
     let devices: Vec<&Device> = machine.devices.iter().collect();
-    (session.report)(&Event::Begun { tests: roots.len(), jobs: slots, devices: &devices });
+    (session.report)(&Event::Begun {
+        tests: roots.len(),
+        jobs: if machine.has_fleet { options.in_flight } else { slots },
+        devices: &devices,
+    });
     session.decide_all(roots);
     session.drive()?;
     session.blame_failed_teardowns();

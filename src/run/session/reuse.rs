@@ -23,6 +23,15 @@ fn paths_of(outcome: &mut Outcome) -> impl Iterator<Item = &mut PathBuf> {
 
 impl<'a> Session<'a> {
     fn key(&mut self, id: ActionId) -> Option<(&'a Store, Key)> {
+        // What a fleet has is known only to its own cache.
+        let (action, machine) = (self.action(id), self.run.machine);
+        let has_devices = action
+            .fixture()
+            .and_then(|fixture| fixture.setup.needs.as_ref())
+            .is_some_and(|needs| needs.count > 0);
+        if action.test().is_some_and(|test| test.is_remote(machine)) || (has_devices && machine.has_fleet) {
+            return None;
+        }
         self.run.options.cache.as_ref().zip(self.keys.as_mut()?.of(id))
     }
 
@@ -49,7 +58,8 @@ impl<'a> Session<'a> {
         let Some((store, mut keys)) = self.run.options.cache.as_ref().zip(self.keys.take()) else { return };
         keys.check_again();
         for (id, outcome) in self.attempted.iter().map(|(id, at)| (*id, &self.record.outcomes[*at])) {
-            let Some(key) = keys.known(id) else { continue };
+            let is_here = outcome.attempts.iter().all(|attempt| attempt.worker.is_none());
+            let Some(key) = keys.known(id).filter(|_| is_here) else { continue };
             if outcome.status == Status::Passed
                 && !outcome.excluded
                 && outcome.attempts.iter().all(|attempt| attempt.run == 1)

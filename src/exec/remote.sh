@@ -1,0 +1,56 @@
+# shellcheck shell=sh disable=SC2016
+# The start of every remote action. It needs only coreutils, find and grep of its worker.
+# The last line of result/status says how it ended.
+
+RULEGEN_ROOT=$(pwd -P)
+result=$RULEGEN_ROOT/result
+# As in Bazel's own test wrapper: a worker may give an action no PATH.
+PATH=${PATH:-/usr/local/bin:/usr/bin:/bin}
+export PATH RULEGEN_ROOT
+mkdir -p tmp result/notes result/outputs result/fixture/out
+echo "$RULEGEN_ROOT" >result/status
+
+# Every process of a step has this variable, even after setsid.
+mark="RULEGEN_ACTION=$$:$RULEGEN_ROOT"
+others='grep -lszxF "$0" /proc/[0-9]*/environ | cut -d/ -f3'
+reap='for _ in 1 2 3 4 5 6 7 8 9; do left=$('$others'); [ -n "$left" ] || break; kill -9 $left; done 2>/dev/null'
+
+# They end with this shell, even if the worker kills its group: `timeout` starts another.
+mkfifo lifeline
+exec 8<>lifeline
+timeout 0 sh -c "read -r _; $reap" "$mark" <lifeline >/dev/null 2>&1 8>&- &
+
+# Exports the variables that a fixture has written.
+load() {
+  [ -f "$1" ] || return 0
+  while IFS= read -r line || [ -n "$line" ]; do
+    case $line in *=*) export "${line%%=*}=${line#*=}" ;; esac
+  done <"$1"
+}
+
+# start SECONDS PROGRAM ARG...: prints "code N", "timeout" or "missing PROGRAM".
+start() {
+  limit=$1
+  shift
+  [ -x "$(command -v "$1")" ] || [ -x "$(which "$1" 2>/dev/null)" ] || { echo "missing $1"; return; }
+  rm -f "$RULEGEN_ROOT/code"
+  export "${mark?}"
+  timeout -k 2 "$limit" sh -c 'trap exit TERM; (exec "$@"); echo "code $?" >"$0"' "$RULEGEN_ROOT/code" "$@" \
+    </dev/null >>"$result/log" 2>&1 8>&-
+  ended=$?
+  cat "$RULEGEN_ROOT/code" 2>/dev/null || case $ended in 124 | 137) echo timeout ;; *) echo "code 143" ;; esac
+}
+
+# A server caches only what exits with 0.
+finish() {
+  [ -z "$(sh -c "$others" "$mark")" ] || echo lingers >>"$result/status"
+  sh -c "$reap" "$mark"
+  # A link would lead nowhere on the client.
+  if [ -n "$(find "$result" -type l)" ]; then
+    cp -RL "$result" copy 2>/dev/null
+    rm -rf "$result" && mv copy "$result"
+  fi
+  echo "$1" >>"$result/status"
+  [ "$1" = "code 0" ]
+  exit
+}

@@ -1,0 +1,230 @@
+//! One attempt as files and a shell script, for a worker that has nothing of rulegen.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, OnceLock};
+
+use anyhow::{Context, Result, bail};
+use rustc_hash::FxHashMap;
+
+use super::command::Commands;
+use super::inputs::{self, Located};
+use super::places::{Places, REMOTE_ROOT, shell_word};
+use super::python::PYTEST_PLUGIN;
+use super::tree::{Content, files_at};
+use super::{ActionErrand, Errand, Job, Setup};
+use crate::event::{Ending, Remoteness};
+use crate::plan::{Input, OUTPUTS, ProgramKind, SetId, Test};
+use crate::process::Exit;
+use crate::{file, label};
+
+pub const SCRIPT: &str = "run.sh";
+/// The one output of every action.
+pub const RESULT: &str = "result";
+
+/// What makes a job a remote one.
+#[derive(Clone, Debug, Default)]
+pub struct Voyage {
+    pub properties: BTreeMap<String, String>,
+    /// If the server may cache the result: what that depends on beside the action.
+    pub cache: Option<String>,
+    /// Folders of this machine that the job names, and so takes along.
+    pub folders: Vec<PathBuf>,
+    /// The folder that a fixture's set-up fills.
+    pub makes: Option<PathBuf>,
+    /// The fixtures that have to be made on the test's own worker.
+    pub escorts: Vec<Escort>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Escort {
+    pub folder: PathBuf,
+    pub set_up: Job,
+    pub teardown: Option<Job>,
+}
+
+/// The files of an action, by their paths from its root.
+pub type Cargo = BTreeMap<String, Arc<Content>>;
+
+pub struct Packer {
+    setup: Setup,
+    sets: Mutex<FxHashMap<SetId, Arc<OnceLock<Result<Located, String>>>>>,
+}
+
+fn parts(job: &Job) -> Result<(&ActionErrand, &Test)> {
+    let Errand::Action(errand) = &job.errand else { bail!("a health check is not remote") };
+    Ok((errand, errand.action.test().context("a genrule is not remote")?))
+}
+
+impl Job {
+    /// Gives it, and its escorts, their file sets.
+    pub fn add_sets(&mut self, inputs_of: &mut dyn FnMut(SetId) -> Arc<[Input]>) {
+        if let Errand::Action(errand) = &mut self.errand {
+            errand.sets = errand.action.inputs.iter().map(|set| (*set, inputs_of(*set))).collect();
+        }
+        let escorts = self.voyage.iter_mut().flat_map(|voyage| &mut voyage.escorts);
+        escorts
+            .flat_map(|escort| [&mut escort.set_up].into_iter().chain(&mut escort.teardown))
+            .for_each(|job| job.add_sets(inputs_of));
+    }
+}
+
+impl Packer {
+    pub fn new(setup: Setup) -> Packer {
+        Packer { setup, sets: Mutex::default() }
+    }
+
+    pub fn pack(&self, job: &Job, voyage: &Voyage) -> Result<Cargo> {
+        let (mut cargo, mut moved) = (Cargo::new(), Vec::new());
+        for (at, folder) in voyage.folders.iter().enumerate() {
+            let place = format!("folders/{at}");
+            if folder.exists() && voyage.escorts.iter().all(|escort| escort.folder != *folder) {
+                let files = files_at(&place, folder.clone())?.into_iter();
+                cargo.extend(files.map(|(path, origin)| (path, Arc::new(Content::Link(origin)))));
+            }
+            moved.push((folder, place));
+        }
+        let mut script = include_str!("remote.sh").to_owned();
+        moved.iter().try_for_each(|(_, place)| writeln!(script, "mkdir -p {place}/out"))?;
+        moved.extend(voyage.makes.iter().map(|folder| (folder, format!("{RESULT}/fixture"))));
+        // One folder's name can be the start of another's.
+        moved.sort_by_key(|(folder, _)| std::cmp::Reverse(folder.as_os_str().len()));
+        let word = |text: &str| {
+            let there = |text: String, (folder, place): &(&PathBuf, String)| {
+                text.replace(&*folder.to_string_lossy(), &format!("{REMOTE_ROOT}/{place}"))
+            };
+            shell_word(&moved.iter().fold(text.to_owned(), there))
+        };
+
+        let (mut loads, mut teardowns) = (String::new(), Vec::new());
+        script += "ending=\n";
+        for (at, Escort { folder, set_up, teardown }) in voyage.escorts.iter().enumerate() {
+            let label = shell_word(parts(set_up)?.0.action.label.as_str());
+            let step = self.step(set_up, &loads, &word, &mut cargo)?;
+            writeln!(
+                script,
+                "[ -n \"$ending\" ] || {{ made{at}=$({step}); [ \"$made{at}\" = 'code 0' ] || ending=\"fixture $made{at} \"{label}; }}"
+            )?;
+            writeln!(loads, "load {}", word(&folder.join("env").to_string_lossy()))?;
+            if let Some(teardown) = teardown {
+                let step = self.step(teardown, &loads, &word, &mut cargo)?;
+                teardowns.push(format!("[ -z \"$made{at}\" ] || {{ gone=$({step}); [ \"$gone\" = 'code 0' ] || [ \"$ending\" != 'code 0' ] || ending=\"teardown $gone \"{label}; }}\n"));
+            }
+        }
+        let step = self.step(job, &loads, &word, &mut cargo)?;
+        // Only the test's own words are judged.
+        writeln!(script, "[ -n \"$ending\" ] || {{ : >result/log; ending=$({step}); }}")?;
+        script.extend(teardowns.into_iter().rev());
+        script += "finish \"$ending\"\n";
+        cargo.insert(SCRIPT.to_owned(), Arc::new(Content::Script(script)));
+        Ok(cargo)
+    }
+
+    /// Adds a job's files to `cargo`, and returns the shell text that runs it.
+    fn step(
+        &self,
+        job: &Job,
+        loads: &str,
+        word: &dyn Fn(&str) -> String,
+        cargo: &mut Cargo,
+    ) -> Result<String> {
+        let (errand, test) = parts(job)?;
+        let mut commands = Commands::remote(self.setup.clone());
+        for (id, inputs) in &errand.sets {
+            let cell = self.sets.lock().expect("it is held for one lookup").entry(*id).or_default().clone();
+            let located =
+                cell.get_or_init(|| inputs::locate(inputs, &commands).map_err(|error| format!("{error:#}")));
+            let Located { files, libraries } =
+                located.as_ref().map_err(|error| anyhow::anyhow!("{error}"))?;
+            for (path, content) in files.iter() {
+                if cargo
+                    .insert(label::join("runfiles", path), content.clone())
+                    .is_some_and(|other| other != *content)
+                {
+                    bail!("cannot lay out its input {path}: two different inputs have that path");
+                }
+            }
+            commands.libraries.extend(libraries.iter().map(|folder| commands.places.home.join(folder)));
+        }
+        if test.program.kind == ProgramKind::Pytest {
+            cargo.insert(
+                label::join("plugin", PYTEST_PLUGIN.0),
+                Arc::new(Content::Script(PYTEST_PLUGIN.1.to_owned())),
+            );
+        }
+        let programs = test.wrapper.iter().map(|wrapper| &wrapper.program).chain([&test.program]);
+        let origin =
+            |path: &String| match &**cargo.get(&format!("runfiles/{}/{path}", self.setup.workspace))? {
+                Content::Link(origin) => Some((path.clone(), origin.clone())),
+                Content::Script(_) => None,
+            };
+        commands.origins = Some(programs.filter_map(|program| origin(&program.path)).collect());
+        let mut errand = errand.clone();
+        errand.variables.insert(OUTPUTS.into(), commands.places.outputs.to_string_lossy().into_owned());
+        let mut command = commands.test(&errand, test, false)?;
+        command.envs(&job.pinning);
+
+        let word = |text: &std::ffi::OsStr| word(&text.to_string_lossy());
+        let home = word(commands.places.home.as_os_str());
+        let mut text = format!("mkdir -p {home} && cd {home} || exit\n{loads}");
+        let mut odd = Vec::new();
+        for (name, value) in command.get_envs() {
+            let is_plain = |name: &&str| {
+                !name.starts_with(|c: char| c.is_ascii_digit())
+                    && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+            };
+            match (name.to_str().filter(is_plain), value) {
+                // The worker's own folders come after the test's.
+                (Some(name @ ("PYTHONPATH" | "LD_LIBRARY_PATH")), Some(value)) => {
+                    writeln!(text, "export {name}={}\"${{{name}:+:${name}}}\"", word(value))?
+                }
+                (Some(name), Some(value)) => writeln!(text, "export {name}={}", word(value))?,
+                (Some(name), None) => writeln!(text, "unset {name}")?,
+                (None, value) => odd.extend(value.map(|value| format!("{}={}", word(name), word(value)))),
+            }
+        }
+        let by_env = (!odd.is_empty()).then(|| "env --".to_owned());
+        let argv = by_env
+            .into_iter()
+            .chain(odd)
+            .chain([command.get_program()].into_iter().chain(command.get_args()).map(word));
+        Ok(format!("{text}start {} {}", test.timeout_s, argv.collect::<Vec<_>>().join(" ")))
+    }
+}
+
+/// How a job ended, from its result, which has been fetched into `folder`.
+pub fn unpack(job: &Job, voyage: &Voyage, folder: &Path, mut remote: Remoteness) -> Result<Ending> {
+    let status = fs::read_to_string(folder.join("status")).unwrap_or_default();
+    let lines: Vec<&str> = status.lines().collect();
+    let [root, .., last] = lines[..] else { bail!("its worker did not run it to its end") };
+    remote.lingers = lines.contains(&"lingers");
+    let (log, kept) = (folder.join("log"), job.stem.with_added_extension("log"));
+    let has_log = log.metadata().is_ok_and(|meta| meta.len() > 0);
+    let log = has_log.then(|| file::move_to(&log, &kept).map(|()| kept)).transpose()?;
+    let exit = match last.split_once(' ').unwrap_or((last, "")) {
+        ("timeout", _) => Ok(Exit::TimedOut),
+        // A shell cannot tell these apart.
+        ("code", code) => Ok(code.parse().map(|code| {
+            if (129..=159).contains(&code) { Exit::Signal(code - 128) } else { Exit::Code(code) }
+        })?),
+        ("missing", program) => Err(format!("cannot start {program} on the worker {}", remote.worker)),
+        ("fixture", how) => Err(format!("a fixture failed on the worker {}: {how}", remote.worker)),
+        ("teardown", how) => Err(format!("a teardown failed on the worker {}: {how}", remote.worker)),
+        _ => bail!("its worker did not run it to its end"),
+    };
+    if let Some(made) = &voyage.makes {
+        file::move_to(&folder.join("fixture"), made)?;
+        fs::create_dir_all(made.join("out"))?;
+        if let Ok(env) = file::read_text(&made.join("env")) {
+            fs::write(
+                made.join("env"),
+                env.replace(&format!("{root}/{RESULT}/fixture"), &made.to_string_lossy()),
+            )?;
+        }
+    }
+    let mut ending = Ending { exit, log, remote: Some(remote), ..Ending::lost(String::new()) };
+    Places::new(folder, folder, "").collect(parts(job)?.0, &job.stem, [true; 2], &mut ending)?;
+    Ok(ending)
+}
