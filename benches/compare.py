@@ -6,6 +6,7 @@ It needs the tools that .ci/run puts in .tools/.
 
 from __future__ import annotations
 
+import os
 import re
 import subprocess
 import sys
@@ -16,6 +17,20 @@ from pathlib import Path
 import workloads
 from racing import BAZEL, Contender, race
 from workloads import OUR_MACRO, OWN_MACRO, make_matrix, make_programs
+
+# From the server's own records of 40 actions, for each worker from the first one's arrival to the last one's end.
+BUSY = """
+with last as (select * from jobs order by create_timestamp desc offset {first} limit 40),
+spans as (
+  select *, lag(worker_completed_timestamp) over (partition by worker_name order by worker_start_timestamp) as free
+  from last),
+sums as (
+  select extract(epoch from max(worker_completed_timestamp) - min(create_timestamp)) as whole,
+    extract(epoch from sum(worker_completed_timestamp - worker_start_timestamp)) as busy,
+    extract(epoch from sum(greatest(create_timestamp - free, interval '0'))) as starved
+  from spans group by worker_name)
+select sum(busy) / sum(whole), 1 - sum(starved) / sum(whole) from sums
+"""
 
 
 def counts(part: str, times: int) -> Callable[[str], bool]:
@@ -79,7 +94,12 @@ def step(rulegen: str, scratch: Path) -> None:
     begin, attempt, _ = ([rulegen, *re.findall(r"\S+", line)[1:]] for line in listed.splitlines())
     subprocess.run(begin, cwd=folder, check=True)
     alone = Contender("the test's program", folder, ["/bin/true"], counts("PASS", 0))
-    race("One step of ninja's, among 100000", alone, Contender("rulegen exec", folder, attempt, counts("PASS", 1)), rounds=101)
+    race(
+        "One step of ninja's, among 100000",
+        alone,
+        Contender("rulegen exec", folder, attempt, counts("PASS", 1)),
+        rounds=101,
+    )
 
 
 def run(rulegen: str, scratch: Path) -> None:
@@ -104,21 +124,65 @@ def python(rulegen: str, scratch: Path) -> None:
 
 
 def gpus(rulegen: str, scratch: Path) -> None:
-    best = workloads.make_sleepers(scratch, 1)
-    argv = ["ctest", "-j8", "--resource-spec-file", str(scratch / "resources.json")]
-    ctest = Contender("ctest", scratch, argv, counts(" Passed ", 60))
-    ours = Contender("rulegen run", scratch, [rulegen, "run", "--devices=devices.json"], passes(60))
-    for when in ["first run", "with known durations"]:
-        race(f"60 sleeping tests on 4 GPUs, at best {best:.3f} s: {when}", ctest, ours, rounds=1, warm_up=False)
+    for seed in range(1, 4):
+        root = scratch / str(seed)
+        title = f"60 sleeping tests on 4 GPUs, at best {workloads.make_sleepers(root, seed):.3f} s"
+        argv = ["ctest", "-j8", "--resource-spec-file", str(root / "resources.json")]
+        ctest = Contender("ctest", root, argv, counts(" Passed ", 60))
+        ours = Contender("rulegen run", root, [rulegen, "run", "--devices=devices.json"], passes(60))
+        for when in ["first run", "with known durations"]:
+            race(f"{title}: {when}", ctest, ours, rounds=1, warm_up=False)
+
+
+def remote(rulegen: str, scratch: Path) -> None:
+    """Needs a started scripts/reapi-cluster."""
+    url = "grpc://127.0.0.1:50151"
+    argv = [
+        BAZEL,
+        "test",
+        "//...",
+        f"--remote_executor={url}",
+        "--jobs=40",
+        "--nocache_test_results",
+        "--noremote_accept_cached",
+    ]
+    # Or else Bazel would run a second action for each test, to write its XML report.
+    argv.append("--noexperimental_split_xml_generation")
+    workloads.make_remote(scratch, 2, 0)
+    try:
+        subprocess.run(argv, cwd=scratch, check=True, capture_output=True)
+        for tests, seconds in [(200, 0), (40, 1)]:
+            workloads.make_remote(scratch, tests, seconds)
+            peer = Contender("bazel test, warm", scratch, argv, counts(f"{tests} tests pass", 1))
+            ours = Contender("rulegen run", scratch, [rulegen, "run", f"--remote={url}"], passes(tests))
+            race(f"{tests} remote tests of {seconds} s on two workers", peer, ours, rounds=1, warm_up=False)
+    finally:
+        subprocess.run([BAZEL, "clean", "--expunge"], cwd=scratch, capture_output=True)
+    database = Path(os.environ.get("REAPI_HOME", Path(tempfile.gettempdir(), "reapi-cluster")), "run/pg")
+    for name, first in [("bazel", 40), ("rulegen", 0)]:
+        psql = ["psql", "-h", str(database), "-U", "postgres", "-Atc", BUSY.format(first=first)]
+        busy, supplied = map(float, subprocess.check_output(psql, text=True).split("|"))
+        print(
+            f"  {name}: a worker had an action {busy:.1%} of the time, and one was there for it {supplied:.1%}"
+        )
 
 
 def growth(rulegen: str, scratch: Path) -> None:
-    sizes = {packages * 500: make_matrix(scratch / str(packages), OUR_MACRO, packages) for packages in [2000, 200]}
+    sizes = {
+        packages * 500: make_matrix(scratch / str(packages), OUR_MACRO, packages) for packages in [2000, 200]
+    }
     listers = [lister(rulegen, f"rulegen list, {tests}", root, tests) for tests, root in sizes.items()]
     race("Ten times the tests", *listers, rounds=3)
-    race("The same for ninja", *(emitter(rulegen, "ninja", root, tests) for tests, root in sizes.items()), rounds=3)
+    race(
+        "The same for ninja",
+        *(emitter(rulegen, "ninja", root, tests) for tests, root in sizes.items()),
+        rounds=3,
+    )
     roots = {count: make_programs(scratch / f"programs{count}", count) for count in [20_000, 2000]}
-    runners = [Contender(f"rulegen run, {count}", root, [rulegen, "run"], passes(count)) for count, root in roots.items()]
+    runners = [
+        Contender(f"rulegen run, {count}", root, [rulegen, "run"], passes(count))
+        for count, root in roots.items()
+    ]
     race("Ten times the runs", *runners, rounds=1)
 
 
@@ -131,7 +195,7 @@ def arrays(rulegen: str, scratch: Path) -> None:
     )
 
 
-ROWS = {row.__name__: row for row in [bazel, emit, step, run, python, gpus, growth, arrays]}
+ROWS = {row.__name__: row for row in [bazel, emit, step, run, python, gpus, remote, growth, arrays]}
 
 if __name__ == "__main__":
     if len(sys.argv) < 2 or not set(sys.argv[2:]) <= set(ROWS):

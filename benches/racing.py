@@ -55,4 +55,6 @@ def race(title: str, *contenders: Contender, rounds: int = 7, warm_up: bool = Tr
     print(f"\n{title}")
     for at, contender in enumerate(contenders):
         memory = "" if contender.argv[0] == BAZEL else f"{max(row[at][1] for row in rows):5} MB"
-        print(f"  {contender.name:36}{seconds[at]:8.4f} s {seconds[0] / seconds[at]:6.2f}x {memory}", flush=True)
+        print(
+            f"  {contender.name:36}{seconds[at]:8.4f} s {seconds[0] / seconds[at]:6.2f}x {memory}", flush=True
+        )

@@ -124,7 +124,10 @@ def make_sleepers(root: Path, seed: int) -> float:
     tests = [(choose.choice([1] * 7 + [2, 2, 4]), choose.randint(5, 55) / 100) for _ in range(60)]
     devices = [{"name": f"bench-{at}", "drivers": {"cuda": str(at)}} for at in range(4)]
     write(root / "devices.json", json.dumps({"devices": devices}))
-    resources = {"version": {"major": 1, "minor": 0}, "local": [{"gpus": [{"id": str(at)} for at in range(4)]}]}
+    resources = {
+        "version": {"major": 1, "minor": 0},
+        "local": [{"gpus": [{"id": str(at)} for at in range(4)]}],
+    }
     write(root / "resources.json", json.dumps(resources))
     write(root / "WORKSPACE", "")
     write(root / "sleep.sh", '#!/bin/sh\nexec sleep "$1"\n')
@@ -138,3 +141,13 @@ def make_sleepers(root: Path, seed: int) -> float:
     write(root / "BUILD", build)
     write(root / "CTestTestfile.cmake", ctest)
     return sum(count * seconds for count, seconds in tests) / 4
+
+
+def make_remote(root: Path, count: int, seconds: int) -> None:
+    write(root / "WORKSPACE", "")
+    write(root / ".bazelignore", "rulegen-out\n")
+    write(root / "sleep.sh", f"#!/bin/sh\nexec sleep {seconds}\n")
+    (root / "sleep.sh").chmod(0o755)
+    needs = 'tags = ["driver=" + d], exec_properties = {"gpu-driver": d}'
+    rule = f'sh_test(name = d + str(n), srcs = ["sleep.sh"], {needs})'
+    write(root / "BUILD", f'[{rule} for n in range({count // 2}) for d in ["cuda", "hip"]]')

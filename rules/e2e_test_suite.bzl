@@ -188,15 +188,17 @@ def e2e_test_suite(
     columns = []
     for row, (backend_name, listed) in enumerate(matrix):
         backend = rulegen.backend(backend_name)
+        flags = [rulegen.quote(flag) for flag in reference + ["--target_backends=" + backend_name]]
+        row_sources = [sources[src] for src in listed]
+        row_tags = ["driver=" + backend.driver] + tags
+        ending, reference_ending = ["__target_backends__" + rulegen.name_part(part or "") for part in (backend_name, reference_backend)]
         for variant in variants:
-            flags = reference + ["--target_backends=" + backend_name]
-            flags += ["--%s=%s" % (axis, text) for axis, (_, text) in variant.axes.items()]
             attrs = common | {
-                "args": [rulegen.quote(flag) for flag in flags if auto_args] + backend.args + args,
+                "args": (flags + variant.flags if auto_args else []) + backend.args + args,
                 "backend": backend_name,
                 "env": backend.env | env or None,
                 "params": variant.values or None,
-                "tags": ["driver=" + backend.driver] + tags,
+                "tags": row_tags,
                 "visibility": visibility,
             }
             columns.append(struct(
@@ -206,9 +208,9 @@ def e2e_test_suite(
                 driver = backend.driver,
                 is_helper = row >= rows,
                 is_reference = backend_name == reference_backend,
-                reference_suffix = variant.suffix + "__target_backends__" + rulegen.name_part(reference_backend or ""),
-                sources = [sources[src] for src in listed],
-                suffix = variant.suffix + "__target_backends__" + rulegen.name_part(backend_name),
+                reference_suffix = variant.suffix + reference_ending if compares else None,
+                sources = row_sources,
+                suffix = variant.suffix + ending,
             ))
 
     # A test_suite with no tests would stand for every test of the package.

@@ -46,6 +46,7 @@ def _choices(key, values):
                 for axis, part in (zip(axes, row) if id == None else [("_".join(axes), id)])
             ]),
             values = dict(zip(axes, row)),
+            flags = [rulegen.quote("--%s=%s" % (axis, rulegen.text(part))) for axis, part in zip(axes, row)],
             axes = {
                 axis: (rulegen.text(part if id == None else id), rulegen.text(part))
                 for axis, part in zip(axes, row)
@@ -62,9 +63,9 @@ def combinations(params):
 
     Returns:
       A struct for each combination: the `suffix` of its tests' names, its
-      `values` by axis, and `axes`, which holds each one's id and text.
+      `values` by axis, their quoted `flags`, and `axes`, which holds each one's id and text.
     """
-    result = [struct(suffix = "", values = {}, axes = {})]
+    result = [struct(suffix = "", values = {}, flags = [], axes = {})]
     for key, values in params.items():
         choices = _choices(key, values)
         for axis in choices[0].values:
@@ -74,6 +75,7 @@ def combinations(params):
             struct(
                 suffix = before.suffix + choice.suffix,
                 values = before.values | choice.values,
+                flags = before.flags + choice.flags,
                 axes = before.axes | choice.axes,
             )
             for before in result

@@ -51,7 +51,8 @@ def main() -> int:
         for line in sorted(ours ^ theirs):
             print("only rulegen:" if line in ours else "only Bazel:  ", line)
         print(
-            f"{name}: {len(ours & theirs)} of Bazel's {len(theirs)} tests agree, {len(ours ^ theirs)} lines differ"
+            f"{name}: {len(ours & theirs)} of Bazel's {len(theirs)} tests agree, "
+            f"{len(ours ^ theirs)} lines differ"
         )
         differences += len(ours ^ theirs)
     return 1 if differences else 0

@@ -28,8 +28,7 @@ pub fn ctest(emission: &Emission) -> Result<Files> {
             None => set("FIXTURES_SETUP", &format!("genrule{id}")),
             Some(test) => {
                 let labels = test.backend.iter().chain(test.tags.iter()).map(|label| &**label);
-                let labels: Vec<String> = labels.chain(suites[id].iter().copied()).map(list_item).collect();
-                set("LABELS", &quoted(&labels.join(";")));
+                set("LABELS", &quoted(&list(labels.chain(suites[id].iter().copied()))));
                 let conduct = Conduct::of(&test.tags)?;
                 if conduct.exclusive {
                     set("RUN_SERIAL", "ON");
@@ -59,10 +58,13 @@ fn quoted(text: &str) -> String {
 }
 
 /// A CMake list has no escape for brackets or a backslash.
-fn list_item(text: &str) -> String {
-    super::escaped(text, |byte| match byte {
-        b'[' | b']' | b'\\' => Some("_".into()),
-        b';' => Some("\\;".into()),
-        _ => None,
-    })
+fn list<'a>(items: impl Iterator<Item = &'a str>) -> String {
+    let mut list = String::with_capacity(128);
+    for item in items {
+        let escape = |c, out: &mut String| *out += if c == ';' { "\\;" } else { "_" };
+        super::escaped(item, |byte| matches!(byte, b'[' | b']' | b'\\' | b';'), escape, &mut list);
+        list.push(';');
+    }
+    list.pop();
+    list
 }

@@ -69,12 +69,21 @@ fn in_pieces<T: Sync>(items: &[T], write: impl Fn(&T, &mut String) -> Result<()>
     items.par_chunks(PIECE).map_init(String::new, piece).collect()
 }
 
-/// `text`, with some of its ASCII characters replaced.
-fn escaped(text: &str, escape: impl Fn(u8) -> Option<String>) -> String {
-    let (mut out, mut done) = (String::with_capacity(text.len() + 8), 0);
-    for (at, replacement) in text.bytes().enumerate().filter_map(|(at, byte)| Some((at, escape(byte)?))) {
-        out.extend([&text[done..at], &replacement]);
-        done = at + 1;
+/// Adds `text` to `out`, with some of its ASCII characters replaced.
+fn escaped(
+    text: &str,
+    is_special: impl Fn(u8) -> bool,
+    escape: impl Fn(char, &mut String),
+    out: &mut String,
+) {
+    let mut rest = text;
+    // With no early exit, this looks at many bytes at a time.
+    if text.bytes().fold(false, |any, byte| any | is_special(byte)) {
+        while let Some(at) = rest.bytes().position(&is_special) {
+            *out += &rest[..at];
+            escape(rest.as_bytes()[at].into(), out);
+            rest = &rest[at + 1..];
+        }
     }
-    out + &text[done..]
+    *out += rest;
 }

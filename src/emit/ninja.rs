@@ -74,9 +74,8 @@ fn value(text: &str) -> String {
 }
 
 fn path(text: &str) -> String {
-    super::escaped(text, |byte| match byte {
-        b'|' => Some("${pipe}".into()),
-        b'$' | b' ' | b':' => Some(["$", char::from(byte).encode_utf8(&mut [0; 4])].concat()),
-        _ => None,
-    })
+    let mut path = String::with_capacity(text.len() + 2);
+    let escape = |c, out: &mut String| if c == '|' { *out += "${pipe}" } else { out.extend(['$', c]) };
+    super::escaped(text, |byte| matches!(byte, b'|' | b'$' | b' ' | b':'), escape, &mut path);
+    path
 }

@@ -256,11 +256,10 @@ def main(settings: dict[str, Any]) -> None:
             file.write(str(refusal))
         os._exit(1)
     signal.alarm(0)
-        libc.fflush(None)
-
+    libc.fflush(None)
     # The collector would otherwise write to, and so copy, every page of what was imported.
     gc.freeze()
-        end(run(await_test(serve(control, settings["program"], preloaded.first_environ), preloaded)), preloaded)
+    end(run(await_test(serve(control, settings["program"], preloaded.first_environ), preloaded)), preloaded)
 
 
 if __name__ == "__main__":

@@ -174,7 +174,7 @@ pub fn globals(builder: &mut GlobalsBuilder) {
                 }
                 matcher => matcher.with_context(|| format!("in {origin}"))?,
             };
-            let indices = (0..suite.cells.len()).filter(|at| matcher.matches(&suite.cells[*at]));
+            let indices = suite.matching(&matcher);
             let device = match matcher.device.is_empty() {
                 true => Value::new_none(),
                 false => heap.alloc(serde_json::to_value(&matcher.device)?),

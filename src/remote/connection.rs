@@ -169,7 +169,8 @@ impl Connection {
     pub async fn back_off(&self, status: Status, failures: &mut u32) -> Result<(), Status> {
         *failures += 1;
         // Only a failure of the connection itself has a source.
-        let is_unreachable = status.code() == Code::Unavailable || std::error::Error::source(&status).is_some();
+        let is_unreachable =
+            status.code() == Code::Unavailable || std::error::Error::source(&status).is_some();
         if *failures >= MOST_CALLS && is_unreachable {
             self.loss.get_or_init(|| {
                 self.scrub(&format!("the server at {} has gone: {}", self.url, wording(&status)))

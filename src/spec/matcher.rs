@@ -1,6 +1,6 @@
 //! Picks cells of a suite by backend, source, parameters and the device that they get.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, bail};
 use regex::RegexSet;
@@ -60,7 +60,9 @@ impl Cell<'_> {
 /// The cells of one suite, and the values that a matcher can ask of them.
 pub struct Cells<'a> {
     pub cells: Vec<Cell<'a>>,
-    values: BTreeMap<&'a str, BTreeSet<&'a str>>,
+    /// For each key and value, the places of the cells that have it.
+    values: BTreeMap<&'a str, BTreeMap<&'a str, Vec<usize>>>,
+    only_built_in: bool,
     settings: &'a Settings,
     /// Whether the suite can also have other backends, in a run that picks them.
     any_backend: bool,
@@ -68,14 +70,38 @@ pub struct Cells<'a> {
 
 impl<'a> Cells<'a> {
     pub fn new(cells: Vec<Cell<'a>>, settings: &'a Settings, any_backend: bool) -> Cells<'a> {
-        let mut values: BTreeMap<&str, BTreeSet<&str>> = BTreeMap::new();
-        for cell in &cells {
-            let of_axes = cell.axes.iter().flat_map(|&(axis, id, text)| [(axis, id), (axis, text)]);
+        let mut values: BTreeMap<&str, BTreeMap<&str, Vec<usize>>> = BTreeMap::new();
+        for (at, cell) in cells.iter().enumerate() {
+            let of_axes = cell.axes.iter().flat_map(|&(axis, id, text)| {
+                [(axis, id)].into_iter().chain((id != text).then_some((axis, text)))
+            });
             for (key, value) in of_axes.chain([("backend", cell.backend), ("src", cell.src)]) {
-                values.entry(key).or_default().insert(value);
+                values.entry(key).or_default().entry(value).or_default().push(at);
             }
         }
-        Cells { cells, values, settings, any_backend }
+        let only_built_in = cells.iter().all(|cell| cell.driver.is_cpu() || cell.driver.is_gpu());
+        Cells { cells, values, only_built_in, settings, any_backend }
+    }
+
+    /// The places of the cells that match. Only those with its rarest value are looked at.
+    pub fn matching(&self, matcher: &Matcher) -> Vec<usize> {
+        let having = |(key, any_of): &(String, Vec<String>)| {
+            let known = self.values.get(key.as_str())?;
+            Some(any_of.iter().filter_map(|value| known.get(value.as_str())).collect::<Vec<_>>())
+        };
+        let rarest = matcher
+            .keys
+            .iter()
+            .filter_map(having)
+            .min_by_key(|lists| lists.iter().map(|list| list.len()).sum::<usize>());
+        let mut places: Vec<usize> = rarest.map_or_else(
+            || (0..self.cells.len()).collect(),
+            |lists| lists.into_iter().flatten().copied().collect(),
+        );
+        places.retain(|at| matcher.matches(&self.cells[*at]));
+        places.sort_unstable();
+        places.dedup();
+        places
     }
 }
 
@@ -90,14 +116,13 @@ impl Matcher {
         };
         let mut keys = [&["name", "driver"], beside, &Fact::MATCHABLE.map(Fact::key)].concat();
         keys.extend(suite.values.keys());
-        let only_built_in = || suite.cells.iter().all(|cell| cell.driver.is_cpu() || cell.driver.is_gpu());
         let mut matcher = Matcher::default();
         for (key, value) in entry.into_iter().filter(|(key, _)| !beside.contains(&key.as_str())) {
             let mut any_of = texts(&value);
             if !keys.contains(&key.as_str()) {
                 return Err(suggest::unknown("matcher key", &key, keys));
             } else if let Some(fact) = Fact::MATCHABLE.into_iter().find(|fact| fact.key() == key) {
-                any_of.iter().filter(|_| only_built_in()).try_for_each(|value| fact.check(value))?;
+                any_of.iter().filter(|_| suite.only_built_in).try_for_each(|value| fact.check(value))?;
                 matcher.device.require(fact, any_of);
             } else if key == "name" {
                 matcher.name = Some(RegexSet::new(&any_of).context("matcher key \"name\"")?);
@@ -108,9 +133,9 @@ impl Matcher {
                     } else if key == "backend" && suite.any_backend {
                         suite.settings.backend(value)?;
                     } else if let known = &suite.values[key.as_str()]
-                        && !known.contains(value.as_str())
+                        && !known.contains_key(value.as_str())
                     {
-                        return Err(suggest::unknown(&format!("{key} of this suite"), value, known));
+                        return Err(suggest::unknown(&format!("{key} of this suite"), value, known.keys()));
                     }
                 }
                 matcher.keys.push((key, any_of));
@@ -128,7 +153,7 @@ impl Matcher {
     }
 
     /// Whether `cell` matches, provided that its device meets [`Matcher::device`].
-    pub fn matches(&self, cell: &Cell) -> bool {
+    fn matches(&self, cell: &Cell) -> bool {
         let has = |(key, any_of): &(String, Vec<String>)| {
             any_of.iter().any(|value| cell.values(key).contains(&value.as_str()))
         };

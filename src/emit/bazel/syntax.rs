@@ -189,7 +189,7 @@ impl Rule {
         let mut attributes: Vec<_> = attributes.into_iter().filter(|(_, value)| !value.is_empty()).collect();
         let rank = |name| FIRST.iter().position(|first| *first == name).unwrap_or(FIRST.len());
         attributes.sort_by_key(|(name, _)| (*name == "deps", rank(*name)));
-        let mut text = String::with_capacity(1024);
+        let mut text = String::with_capacity(640);
         for (name, value) in attributes {
             // The order of these decides that of $(SRCS).
             let ordered = name == "srcs" && matches!(kind, "genrule" | "filegroup");
@@ -207,15 +207,14 @@ impl Rule {
 }
 
 pub fn string(text: &str) -> String {
-    let inside = crate::emit::escaped(text, |byte| match byte {
-        b'"' => Some("\\\"".into()),
-        b'\\' => Some("\\\\".into()),
-        b'\n' => Some("\\n".into()),
-        b'\r' => Some("\\r".into()),
-        b'\t' => Some("\\t".into()),
-        _ => byte.is_ascii_control().then(|| format!("\\{byte:03o}")),
-    });
-    ["\"", &inside, "\""].concat()
+    let escape = |c, out: &mut String| match c {
+        '"' | '\\' => out.extend(['\\', c]),
+        '\n' | '\r' | '\t' => out.extend(c.escape_default()),
+        _ => *out += &format!("\\{:03o}", u32::from(c)),
+    };
+    let mut quoted = String::with_capacity(text.len() + text.len() / 4 + 2) + "\"";
+    crate::emit::escaped(text, |byte| matches!(byte, b'"' | b'\\' | ..b' ' | 0x7f), escape, &mut quoted);
+    quoted + "\""
 }
 
 /// Files, then local targets, then other packages; within each, by the parts between dots and colons.

@@ -49,6 +49,8 @@ struct Known<'a> {
 pub fn lower(workspace: &Workspace, selection: &Selection) -> Result<Plan> {
     let graph = &selection.graph;
     let mut lowering = Lowering::new(workspace, graph);
+    lowering.plan.actions.reserve(selection.rules.len());
+    lowering.known.actions.reserve(selection.rules.len());
     // What is declared as a test and cannot be loaded must not leave a run green.
     let unloaded = selection.unloaded().filter(|(_, call)| call.is_test).map(|(id, _)| id);
     for test in selection.tests().chain(unloaded) {
