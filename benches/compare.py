@@ -18,11 +18,12 @@ import workloads
 from racing import BAZEL, Contender, race
 from workloads import OUR_MACRO, OWN_MACRO, make_matrix, make_programs
 
-# From the server's own records of 40 actions, for each worker from the first one's arrival to the last one's end.
+# From the server's records of 40 actions, for each worker from the first arrival to the last end.
 BUSY = """
 with last as (select * from jobs order by create_timestamp desc offset {first} limit 40),
 spans as (
-  select *, lag(worker_completed_timestamp) over (partition by worker_name order by worker_start_timestamp) as free
+  select *,
+    lag(worker_completed_timestamp) over (partition by worker_name order by worker_start_timestamp) as free
   from last),
 sums as (
   select extract(epoch from max(worker_completed_timestamp) - min(create_timestamp)) as whole,
@@ -162,9 +163,7 @@ def remote(rulegen: str, scratch: Path) -> None:
     for name, first in [("bazel", 40), ("rulegen", 0)]:
         psql = ["psql", "-h", str(database), "-U", "postgres", "-Atc", BUSY.format(first=first)]
         busy, supplied = map(float, subprocess.check_output(psql, text=True).split("|"))
-        print(
-            f"  {name}: a worker had an action {busy:.1%} of the time, and one was there for it {supplied:.1%}"
-        )
+        print(f"  {name}: a worker held an action {busy:.1%} of the time, and had one to take {supplied:.1%}")
 
 
 def growth(rulegen: str, scratch: Path) -> None:

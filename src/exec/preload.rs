@@ -1,7 +1,7 @@
 //! The run's end of a Python interpreter that has imported some modules, and starts workers.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File};
+use std::fs;
 use std::io::{self, PipeReader};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
@@ -79,8 +79,8 @@ impl Server {
         fs::create_dir_all(log.with_file_name(""))?;
         // The run's own file, even if that has been replaced since.
         let program = format!("/proc/{}/exe", std::process::id());
-        let settings = json!({"modules": modules, "folders": folders, "program": program, "refusal": refusal, "timeout_s": timeout_s});
-        let ((control, theirs), output) = (UnixStream::pair()?, File::create(&log)?);
+        let settings = json!({"modules": modules, "folders": folders, "program": program, "log": log, "refusal": refusal, "timeout_s": timeout_s});
+        let ((control, theirs), (_, output)) = (UnixStream::pair()?, io::pipe()?);
         let mut command = Command::new(python::interpreter()?);
         command.args(["-c", SCRIPT, &settings.to_string()]).envs(env).envs(python::ALWAYS).current_dir("/");
         let child = command

@@ -6,6 +6,7 @@ RULEGEN_ROOT=$(pwd -P)
 result=$RULEGEN_ROOT/result
 # As in Bazel's own test wrapper: a worker may give an action no PATH.
 PATH=${PATH:-/usr/local/bin:/usr/bin:/bin}
+own_path=$PATH
 export PATH RULEGEN_ROOT
 mkdir -p tmp result/notes result/outputs result/fixture/out
 echo "$RULEGEN_ROOT" >result/status
@@ -30,15 +31,20 @@ load() {
 
 # start SECONDS PROGRAM ARG...: prints "code N", "timeout" or "missing PROGRAM".
 start() {
-  limit=$1
+  limit=$1 test_path=$PATH
   shift
-  [ -x "$(command -v "$1")" ] || [ -x "$(which "$1" 2>/dev/null)" ] || { echo "missing $1"; return; }
+  # `command -v` also knows the shell's own commands, which have no path.
+  case $(command -v "$1") in */*) [ -x "$(command -v "$1")" ] ;; *) command -v "$1" >/dev/null ;; esac ||
+    { echo "missing $1"; return; }
+  PATH=$own_path
   rm -f "$RULEGEN_ROOT/code"
   export "${mark?}"
-  timeout -k 2 "$limit" sh -c 'trap exit TERM; (exec "$@"); echo "code $?" >"$0"' "$RULEGEN_ROOT/code" "$@" \
+  env --default-signal timeout -k 2 "$limit" \
+    sh -c 'trap exit TERM; PATH=$1; shift; (exec "$@"); echo "code $?" >"$0"' "$RULEGEN_ROOT/code" "$test_path" "$@" \
     </dev/null >>"$result/log" 2>&1 8>&-
   ended=$?
-  cat "$RULEGEN_ROOT/code" 2>/dev/null || case $ended in 124 | 137) echo timeout ;; *) echo "code 143" ;; esac
+  cat "$RULEGEN_ROOT/code" 2>/dev/null ||
+    case $ended in 124 | 137) echo timeout ;; 125 | 126 | 127) echo "missing GNU env and timeout" ;; *) echo "code 143" ;; esac
 }
 
 # A server caches only what exits with 0.

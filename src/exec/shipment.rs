@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use anyhow::{Context, Result, bail};
 use rustc_hash::FxHashMap;
+use walkdir::WalkDir;
 
 use super::command::Commands;
 use super::inputs::{self, Located};
@@ -30,6 +31,8 @@ pub struct Voyage {
     pub properties: BTreeMap<String, String>,
     /// If the server may cache the result: what that depends on beside the action.
     pub cache: Option<String>,
+    /// The variables that pin a worker to its devices, and that no test may change.
+    pub masks: Vec<String>,
     /// Folders of this machine that the job names, and so takes along.
     pub folders: Vec<PathBuf>,
     /// The folder that a fixture's set-up fills.
@@ -77,16 +80,24 @@ impl Packer {
     }
 
     pub fn pack(&self, job: &Job, voyage: &Voyage) -> Result<Cargo> {
-        let (mut cargo, mut moved) = (Cargo::new(), Vec::new());
+        let (mut cargo, mut moved, mut script) =
+            (Cargo::new(), Vec::new(), include_str!("remote.sh").to_owned());
         for (at, folder) in voyage.folders.iter().enumerate() {
             let place = format!("folders/{at}");
             if folder.exists() && voyage.escorts.iter().all(|escort| escort.folder != *folder) {
+                let inside = WalkDir::new(folder).sort_by_file_name().into_iter().flatten();
+                for empty in inside
+                    .filter(|entry| entry.path().read_dir().is_ok_and(|mut names| names.next().is_none()))
+                {
+                    let path = label::join(&place, &empty.path().strip_prefix(folder)?.to_string_lossy());
+                    writeln!(script, "mkdir -p {}", shell_word(&path))?;
+                }
                 let files = files_at(&place, folder.clone())?.into_iter();
                 cargo.extend(files.map(|(path, origin)| (path, Arc::new(Content::Link(origin)))));
             }
             moved.push((folder, place));
         }
-        let mut script = include_str!("remote.sh").to_owned();
+
         moved.iter().try_for_each(|(_, place)| writeln!(script, "mkdir -p {place}/out"))?;
         moved.extend(voyage.makes.iter().map(|folder| (folder, format!("{RESULT}/fixture"))));
         // One folder's name can be the start of another's.
@@ -102,18 +113,18 @@ impl Packer {
         script += "ending=\n";
         for (at, Escort { folder, set_up, teardown }) in voyage.escorts.iter().enumerate() {
             let label = shell_word(parts(set_up)?.0.action.label.as_str());
-            let step = self.step(set_up, &loads, &word, &mut cargo)?;
+            let step = self.step(set_up, voyage, &loads, &word, &mut cargo)?;
             writeln!(
                 script,
-                "[ -n \"$ending\" ] || {{ made{at}=$({step}); [ \"$made{at}\" = 'code 0' ] || ending=\"fixture $made{at} \"{label}; }}"
+                "[ -n \"$ending\" ] || {{ made{at}=$({step}); [ \"$made{at}\" = 'code 0' ] || ending=\"fixture \"{label}\" ($made{at})\"; }}"
             )?;
             writeln!(loads, "load {}", word(&folder.join("env").to_string_lossy()))?;
             if let Some(teardown) = teardown {
-                let step = self.step(teardown, &loads, &word, &mut cargo)?;
-                teardowns.push(format!("[ -z \"$made{at}\" ] || {{ gone=$({step}); [ \"$gone\" = 'code 0' ] || [ \"$ending\" != 'code 0' ] || ending=\"teardown $gone \"{label}; }}\n"));
+                let step = self.step(teardown, voyage, &loads, &word, &mut cargo)?;
+                teardowns.push(format!("[ -z \"$made{at}\" ] || {{ gone=$({step}); [ \"$gone\" = 'code 0' ] || [ \"$ending\" != 'code 0' ] || ending=\"teardown \"{label}\" ($gone)\"; }}\n"));
             }
         }
-        let step = self.step(job, &loads, &word, &mut cargo)?;
+        let step = self.step(job, voyage, &loads, &word, &mut cargo)?;
         // Only the test's own words are judged.
         writeln!(script, "[ -n \"$ending\" ] || {{ : >result/log; ending=$({step}); }}")?;
         script.extend(teardowns.into_iter().rev());
@@ -126,6 +137,7 @@ impl Packer {
     fn step(
         &self,
         job: &Job,
+        voyage: &Voyage,
         loads: &str,
         word: &dyn Fn(&str) -> String,
         cargo: &mut Cargo,
@@ -170,7 +182,10 @@ impl Packer {
         let home = word(commands.places.home.as_os_str());
         let mut text = format!("mkdir -p {home} && cd {home} || exit\n{loads}");
         let mut odd = Vec::new();
-        for (name, value) in command.get_envs() {
+        let is_free = |name: &std::ffi::OsStr| {
+            voyage.masks.iter().all(|mask| name != &**mask || job.pinning.contains_key(mask))
+        };
+        for (name, value) in command.get_envs().filter(|(name, _)| is_free(name)) {
             let is_plain = |name: &&str| {
                 !name.starts_with(|c: char| c.is_ascii_digit())
                     && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
@@ -210,8 +225,8 @@ pub fn unpack(job: &Job, voyage: &Voyage, folder: &Path, mut remote: Remoteness)
             if (129..=159).contains(&code) { Exit::Signal(code - 128) } else { Exit::Code(code) }
         })?),
         ("missing", program) => Err(format!("cannot start {program} on the worker {}", remote.worker)),
-        ("fixture", how) => Err(format!("a fixture failed on the worker {}: {how}", remote.worker)),
-        ("teardown", how) => Err(format!("a teardown failed on the worker {}: {how}", remote.worker)),
+        ("fixture", how) => Err(format!("the fixture {how} failed on the worker {}", remote.worker)),
+        ("teardown", how) => Err(format!("the teardown of {how} failed on the worker {}", remote.worker)),
         _ => bail!("its worker did not run it to its end"),
     };
     if let Some(made) = &voyage.makes {

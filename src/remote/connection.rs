@@ -14,6 +14,9 @@ use super::api::{self, capabilities_client::CapabilitiesClient, digest_function}
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// A server that takes this long to say what it can do has gone.
+const SILENCE: Duration = Duration::from_secs(30);
+
 /// For a call, or for the next message of a stream of bytes.
 pub const CALL_TIMEOUT: Duration = Duration::from_secs(120);
 
@@ -123,11 +126,8 @@ impl Connection {
 
     /// Returns the server's limit for a batch, if it has one.
     async fn greet(&self) -> Result<Option<usize>> {
-        let request = self.request(api::GetCapabilitiesRequest { instance_name: self.instance.clone() });
-        let mut client = CapabilitiesClient::new(self.channel.clone());
-        let answer = tokio::time::timeout(CONNECT_TIMEOUT, client.get_capabilities(request)).await;
-        let can =
-            answer.context("it does not answer")?.map_err(|status| anyhow!(wording(&status)))?.into_inner();
+        let answer = tokio::time::timeout(CONNECT_TIMEOUT, self.capabilities()).await;
+        let can = answer.context("it does not answer")?.map_err(|status| anyhow!(wording(&status)))?;
         let Some(execution) = can.execution_capabilities.filter(|execution| execution.exec_enabled) else {
             bail!("it is only a cache, or does not execute for the instance {:?}", self.instance);
         };
@@ -158,11 +158,32 @@ impl Connection {
             if let Some(loss) = self.loss() {
                 return Err(Status::unavailable(loss));
             }
-            match call().await {
+            match self.watched(call()).await {
                 Ok(answer) => return Ok(answer),
                 Err(status) => self.back_off(status, &mut failures).await?,
             }
         }
+    }
+
+    /// A call may rightly be silent for hours, so meanwhile the server is asked whether it is still there.
+    pub async fn watched<T>(&self, call: impl Future<Output = Result<T, Status>>) -> Result<T, Status> {
+        let silence = async {
+            loop {
+                tokio::time::sleep(SILENCE / 3).await;
+                if tokio::time::timeout(SILENCE, self.capabilities()).await.is_err() {
+                    break self.loss.get_or_init(|| format!("the server at {} has fallen silent", self.url));
+                }
+            }
+        };
+        tokio::select! {
+            answer = call => answer,
+            loss = silence => Err(Status::unavailable(loss)),
+        }
+    }
+
+    async fn capabilities(&self) -> Result<api::ServerCapabilities, Status> {
+        let request = self.request(api::GetCapabilitiesRequest { instance_name: self.instance.clone() });
+        Ok(CapabilitiesClient::new(self.channel.clone()).get_capabilities(request).await?.into_inner())
     }
 
     /// Waits before the next call, or else gives `status` back.

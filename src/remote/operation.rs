@@ -66,6 +66,17 @@ impl Executor {
         )
     }
 
+    /// The same worker may be the one for those who ask for more, or for less.
+    fn note_service(&self, served: &Properties) {
+        let is_within =
+            |a: &Properties, b: &Properties| a.iter().all(|(key, value)| b.get(key) == Some(value));
+        for (asked, queue) in self.queues.lock().expect("it is held for one pass").iter_mut() {
+            if is_within(asked, served) || is_within(served, asked) {
+                *queue = Queue { last_served: Instant::now(), is_dead: queue.is_dead && asked != served };
+            }
+        }
+    }
+
     pub async fn execute(
         &self,
         action: &Action,
@@ -74,7 +85,7 @@ impl Executor {
         cancelled: &mut watch::Receiver<bool>,
     ) -> Result<api::ExecuteResponse, Setback> {
         let listed: Vec<String> = properties.iter().map(|(key, value)| format!("{key}={value}")).collect();
-        let listed = if listed.is_empty() { "no properties".to_owned() } else { listed.join(", ") };
+        let listed = if listed.is_empty() { "any properties".to_owned() } else { listed.join(", ") };
         let unserved = || {
             Setback::Final(anyhow!(
                 "no worker with {listed} took it within the queue timeout of {} s",
@@ -85,7 +96,8 @@ impl Executor {
             return Err(unserved());
         }
         let (progress, mut seen) = watch::channel(Progress::default());
-        let mut following = std::pin::pin!(self.follow(action, may_reuse, &progress));
+        let mut following =
+            std::pin::pin!(self.connection.watched(self.follow(action, may_reuse, &progress)));
         let mut waiting_since = Instant::now();
         let setback = loop {
             let Some(ended) = unless(cancelled, tokio::time::timeout(TICK, &mut following)).await else {
@@ -100,7 +112,7 @@ impl Executor {
             let has_run = matches!(&ended, Ok(Ok(response)) if !response.cached_result);
             if executing_since.is_some() || has_run {
                 waiting_since = Instant::now();
-                self.queue(properties, |queue| *queue = Queue { last_served: waiting_since, is_dead: false });
+                self.note_service(properties);
             }
             let starves = |queue: &mut Queue| {
                 queue.is_dead |= queue.last_served.max(waiting_since).elapsed() > self.queue_timeout;

@@ -11,14 +11,14 @@ use crate::exec::{Job, Preload, Server, Setup, Worker};
 /// Each can hold gigabytes. The workers that one has started outlive it.
 const MOST_SERVERS: usize = 8;
 
-/// After so many have died, tests start as they would without `preload`.
+/// After so many with the same imports have died, their tests start as they would without `preload`.
 const MOST_DEATHS: usize = 3;
 
 #[derive(Default)]
 pub struct Servers {
     living: VecDeque<(Preload, Server)>,
     refusals: FxHashMap<Preload, Ending>,
-    deaths: usize,
+    deaths: FxHashMap<Preload, usize>,
 }
 
 impl Servers {
@@ -28,7 +28,7 @@ impl Servers {
 
     /// `None` if the job has to go to an ordinary worker.
     pub fn start_worker(&mut self, preload: &Preload, job: &Job, setup: &Setup) -> Option<Worker> {
-        while self.deaths < MOST_DEATHS && !self.refusals.contains_key(preload) {
+        while self.deaths.get(preload) < Some(&MOST_DEATHS) && !self.refusals.contains_key(preload) {
             if self.living.iter().all(|(own, _)| own != preload) {
                 let server =
                     Server::start(preload, job.timeout.map_or(0, |time| time.as_secs()), &job.stem).ok()?;
@@ -49,7 +49,7 @@ impl Servers {
         let Some(at) = self.living.iter().position(|(_, server)| server.pid() == pid) else { return };
         match self.living.remove(at).and_then(|(_, server)| server.refusal()) {
             Some(ending) => drop(self.refusals.insert(preload.clone(), ending)),
-            None => self.deaths += 1,
+            None => *self.deaths.entry(preload.clone()).or_default() += 1,
         }
     }
 

@@ -74,7 +74,7 @@ fn tvm_kernels_run_over_targets_shapes_and_dtypes() {
 }
 
 #[test]
-#[ignore = "takes two minutes"]
+#[ignore = "runs six hundred cases"]
 fn onnxs_node_cases_run_as_its_expectations_file_says() {
     let ws = example("onnx");
     ws.rulegen(&["discover", "//node:onnx", "--check"]).is(0);

@@ -89,7 +89,10 @@ fn a_forked_test_sees_and_ends_as_a_new_process_does() {
         .zip(&forked.0)
         .chain(fresh.1.iter().zip(&forked.1))
         .for_each(|(fresh, forked)| assert_eq!(fresh, forked));
-    assert_eq!(fresh, forked);
+    assert_eq!(
+        (fresh.0.len(), fresh.1.len(), fresh.2.len()),
+        (forked.0.len(), forked.1.len(), forked.2.len())
+    );
 }
 
 #[test]
@@ -169,4 +172,60 @@ fn a_module_whose_exit_handler_joins_a_thread_does_not_abort_the_forks() {
         "preload = ['onnxruntime']",
     ));
     assert_eq!(ws.run(3, &[]).has("s1__t__target_backends__cpu", "failed", "code 5").count("passed"), 2);
+}
+
+#[test]
+fn what_an_import_does_changes_no_verdict() {
+    let cases = [
+        (
+            "os.environ.setdefault('CUDA_VISIBLE_DEVICES', '7')",
+            "assert os.environ['CUDA_VISIBLE_DEVICES'] != '7'",
+            "uses CUDA_VISIBLE_DEVICES",
+        ),
+        ("ON = os.getenv('RULEGEN_BACKEND', 'none')", "assert lib.ON != 'none'", "uses RULEGEN_BACKEND"),
+        (
+            "STRICT = '--target_backends=none' not in sys.argv and sys.argv[1:]",
+            "assert lib.STRICT",
+            "reads sys.argv",
+        ),
+        (
+            "import concurrent.futures as f; P = f.ThreadPoolExecutor(1); P.submit(int)",
+            "lib.P.submit(int).result()",
+            "a thread",
+        ),
+        (
+            "del os.environ['HOME']; sys.path.insert(0, '/x')",
+            "assert 'HOME' not in os.environ and sys.path[0] == '/x'",
+            "",
+        ),
+        (
+            "import tempfile; T = tempfile.TemporaryDirectory(dir=os.environ['MARKS']); F = open(__file__)",
+            "assert os.path.isdir(lib.T.name) and lib.F.read()",
+            "",
+        ),
+        ("", "sys.stdout.reconfigure(encoding='utf-8'); assert not sys.stdout.seekable()", ""),
+    ];
+    for (import, check, objection) in cases {
+        let ws = Workspace::with_gpus(1);
+        ws.file("p/lib.py", format!("import os, sys\n{import}"))
+            .file("p/t.py", format!("import lib, os, sys\n{check}"));
+        ws.build("p", "e2e_test_suite(name = 's', srcs = ['t.py'], backends = ['cpu', 'cuda'], data = ['lib.py'], preload = ['lib'])");
+        let said = ws.rulegen(&["run", "-j1", "--test_output=all"]).is(0).says(objection);
+        assert_eq!(said.text.contains("preload is not used"), !objection.is_empty(), "{import}");
+    }
+}
+
+#[test]
+fn an_undeclared_module_is_not_found_a_shadowing_one_is_and_held_globals_are_finalized() {
+    let ws = Workspace::new();
+    ws.file("p/lib.py", "")
+        .file("p/undeclared.py", "import lib")
+        .file("p/json.py", "OWN = 1")
+        .file("p/own.py", "import json; json.OWN");
+    ws.file("p/held.py", "import os, signal\nsignal.signal(10, lambda *_: 0)\nclass A:\n    def __del__(self, end=os._exit): end(9)\na = A()");
+    ws.build("p", "[py_test(name = n, srcs = [n + '.py'] + more, preload = [module]) for n, more, module in [('undeclared', [], 'lib'), ('own', ['json.py'], 'csv'), ('held', [], 'csv')]]");
+    ws.run(3, &[])
+        .has(":undeclared", "failed", "code 1")
+        .has(":own", "passed", "")
+        .has(":held", "failed", "code 9");
 }

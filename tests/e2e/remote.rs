@@ -32,6 +32,7 @@ struct Proxy {
     /// Changes each "intact" that the server says.
     corrupts: AtomicBool,
     is_down: AtomicBool,
+    is_silent: AtomicBool,
 }
 
 impl Proxy {
@@ -63,7 +64,7 @@ impl Proxy {
             {
                 buffer[at] = b'I';
             }
-            if to.write_all(&buffer[..length]).is_err() {
+            if !self.is_silent.load(SeqCst) && to.write_all(&buffer[..length]).is_err() {
                 break;
             }
         }
@@ -371,4 +372,40 @@ fn tls_is_verified_both_ways_and_a_header_arrives_and_is_never_shown() {
     wrong.is(36).says("refused [header]").lacks("hunter3");
     right.is(0).says("WORKER=cuda-0").lacks("hunter2");
     ws.tool("grep", &["-r", "hunter2", "r.json", "r.html", "rulegen-out"]).is(1);
+}
+
+#[test]
+#[ignore = "needs the cluster"]
+fn a_test_has_its_workers_mask_its_own_path_and_default_signals_and_no_server_on_other_devices() {
+    let (ws, _turn) = (Workspace::new(), cluster());
+    ws.script("p/t.sh", r#"[ "$PATH ${CUDA_VISIBLE_DEVICES-}" = "/nowhere " -a -d "$RULEGEN_FIXTURE_EMPTY/e" ]; [ -z "$(trap -p PIPE)" ]"#);
+    ws.script("p/empty.sh", r#"mkdir "$RULEGEN_FIXTURE_OUT/e""#).script("p/serve.sh", "sleep 999 &");
+    let fixtures = "fixture(name = 'empty', src = 'empty.sh')\nfixture(name = 'server', src = 'serve.sh', driver = 'hip')\n";
+    let own = suite(
+        "own",
+        "['cuda']",
+        "fixtures = [':empty'], env = {'PATH': '/nowhere', 'CUDA_VISIBLE_DEVICES': '3'}",
+    );
+    ws.build("p", &(fixtures.to_owned() + &own + &suite("astray", "['cuda']", "fixtures = [':server']")));
+    let results = ws.run(3, &[REMOTE]);
+    results.has("own__t__target_backends__cuda", "passed", "").has(
+        "astray__t__target_backends__cuda",
+        "error",
+        "server needs devices",
+    );
+}
+
+#[test]
+#[ignore = "needs the cluster"]
+fn a_server_that_falls_silent_is_given_up() {
+    let (ws, turn, (proxy, flag)) = (Workspace::new(), cluster(), Proxy::start());
+    let run = ws
+        .script("p/t.sh", "mark ran; await go")
+        .build("p", &suite("s", "['cuda']", ""))
+        .start(&["run", &flag, MARKS]);
+    ws.wait_for("ran");
+    proxy.is_silent.store(true, SeqCst);
+    ws.file("../marks/go", "");
+    drop(turn);
+    finish(run).is(36).says("has fallen silent");
 }

@@ -129,6 +129,7 @@ impl Session<'_> {
                 let demand =
                     Demand { alone: task.crowded_by.is_some(), ..self.open[&task.action].demand.clone() };
                 self.on_servers_devices(demand, &task.fixtures)
+                    .and_then(|demand| self.check_escorts(demand, &task.fixtures))
             }
         };
         match demand {

@@ -1,12 +1,12 @@
 //! Chooses the pool for what runs on the fleet, and says what has to go with it.
 
 use super::fixtures::InstanceId;
-use super::{Item, Session};
+use super::{Item, Session, Settlement};
 use crate::device::Needs;
 use crate::exec::{Escort, Voyage};
 use crate::run::jobs::Placement;
 use crate::run::scheduler::Demand;
-use crate::spec::Conduct;
+use crate::spec::{Conduct, Status};
 
 impl Session<'_> {
     /// `demand` for the first pool that has enough of its candidates. Those that stay are its devices.
@@ -27,7 +27,25 @@ impl Session<'_> {
             || instance.uses.iter().any(|used| self.needs_escort(*used))
     }
 
-    /// `devices` gives the placement of a step on the item's own devices.
+    /// Refuses a remote task whose fixture's server needs devices that its own worker does not have.
+    pub(super) fn check_escorts(
+        &self,
+        demand: Demand,
+        fixtures: &[InstanceId],
+    ) -> Result<Demand, Settlement> {
+        let fits = |own: &Demand| own.site == demand.site && own.candidates.len() <= demand.candidates.len();
+        let is_astray =
+            |id: &InstanceId| self.needs_escort(*id) && !self.fixtures[*id].remote.as_ref().is_none_or(fits);
+        if fixtures.iter().any(is_astray) {
+            return Err(Settlement::new(
+                Status::Error,
+                "its fixture's server needs devices that its own worker would not have",
+            ));
+        }
+        Ok(demand)
+    }
+
+    /// `placement` puts a step on the item's own devices.
     pub(super) fn voyage<'p>(
         &self,
         item: &Item,
@@ -37,7 +55,14 @@ impl Session<'_> {
     ) -> Option<Box<Voyage>> {
         let options = self.run.options;
         let pool = options.fleet.as_ref().filter(|_| site > 0)?.pool(site);
-        let mut voyage = Voyage { properties: pool.properties_for(count), ..Voyage::default() };
+        let masks = self
+            .jobs
+            .pinning
+            .env(&Needs::no_device(), &[])
+            .into_keys()
+            .filter(|name| count > 0 && !name.starts_with("VK_"))
+            .collect();
+        let mut voyage = Voyage { properties: pool.properties_for(count), masks, ..Voyage::default() };
         let fixtures = match item {
             Item::Task(task) => {
                 let action = self.action(task.action);
@@ -47,6 +72,7 @@ impl Session<'_> {
                 let may_cache = options.cache.is_some()
                     && task.attempts == 0
                     && self.open[&task.action].tally.runs == 1
+                    && test.tags.iter().all(|tag| &**tag != "no-remote-cache")
                     && Conduct::of(&test.tags).is_ok_and(|conduct| !conduct.never_cached);
                 voyage.cache = pool.identity().filter(|_| may_cache);
                 &task.fixtures
