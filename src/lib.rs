@@ -10,6 +10,8 @@
 
 mod suggest; // "Did you mean" for misspelt names.
 
+mod memo; // Work that is done once for many threads.
+
 mod file; // Reading users' text, replacing files whole.
 
 mod git; // The revision, and what has changed since another.

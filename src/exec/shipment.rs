@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
-use rustc_hash::FxHashMap;
+
 use walkdir::WalkDir;
 
 use super::command::Commands;
@@ -17,6 +17,7 @@ use super::python::PYTEST_PLUGIN;
 use super::tree::{Content, files_at};
 use super::{ActionErrand, Errand, Job, Setup};
 use crate::event::{Ending, Remoteness};
+use crate::memo::Memo;
 use crate::plan::{Input, OUTPUTS, ProgramKind, SetId, Test};
 use crate::process::Exit;
 use crate::{file, label};
@@ -53,7 +54,7 @@ pub type Cargo = BTreeMap<String, Arc<Content>>;
 
 pub struct Packer {
     setup: Setup,
-    sets: Mutex<FxHashMap<SetId, Arc<OnceLock<Result<Located, String>>>>>,
+    sets: Memo<SetId, Located>,
 }
 
 fn parts(job: &Job) -> Result<(&ActionErrand, &Test)> {
@@ -76,7 +77,7 @@ impl Job {
 
 impl Packer {
     pub fn new(setup: Setup) -> Packer {
-        Packer { setup, sets: Mutex::default() }
+        Packer { setup, sets: Memo::default() }
     }
 
     pub fn pack(&self, job: &Job, voyage: &Voyage) -> Result<Cargo> {
@@ -145,11 +146,7 @@ impl Packer {
         let (errand, test) = parts(job)?;
         let mut commands = Commands::remote(self.setup.clone());
         for (id, inputs) in &errand.sets {
-            let cell = self.sets.lock().expect("it is held for one lookup").entry(*id).or_default().clone();
-            let located =
-                cell.get_or_init(|| inputs::locate(inputs, &commands).map_err(|error| format!("{error:#}")));
-            let Located { files, libraries } =
-                located.as_ref().map_err(|error| anyhow::anyhow!("{error}"))?;
+            let Located { files, libraries } = self.sets.get(*id, || inputs::locate(inputs, &commands))?;
             for (path, content) in files.iter() {
                 if cargo
                     .insert(label::join("runfiles", path), content.clone())

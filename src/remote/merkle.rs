@@ -5,16 +5,16 @@ use std::fs::File;
 use std::io::{BufRead, BufReader};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use prost::Message;
-use rustc_hash::FxHashMap;
 use sha2::{Digest as _, Sha256};
 
 use super::api::{self, Digest};
 use crate::exec::{Cargo, Content, Job, RESULT, SCRIPT, Voyage};
+use crate::memo::Memo;
 
 /// The script keeps each step's time. This much is for all else that it does.
 const SLACK: Duration = Duration::from_secs(30);
@@ -36,7 +36,7 @@ pub struct Action {
 
 /// The digest of each file, by its device, inode, size and time of change.
 #[derive(Default)]
-pub struct Digests(Mutex<FxHashMap<[u64; 5], Arc<OnceLock<Result<Digest, String>>>>>);
+pub struct Digests(Memo<[u64; 5], Digest>);
 
 #[derive(Default)]
 pub struct Hasher(Sha256, i64);
@@ -143,7 +143,7 @@ impl Digests {
     fn file(&self, path: &Path) -> Result<(Digest, bool)> {
         let meta = path.metadata()?;
         ensure!(meta.is_file(), "it is not a plain file");
-        let hash = || -> std::io::Result<Digest> {
+        let hash = || {
             let (mut reader, mut hasher) =
                 (BufReader::with_capacity(1 << 16, File::open(path)?), Hasher::default());
             while let chunk @ [_, ..] = reader.fill_buf()? {
@@ -154,9 +154,7 @@ impl Digests {
             Ok(hasher.finish())
         };
         let key = [meta.dev(), meta.ino(), meta.len(), meta.ctime() as u64, meta.ctime_nsec() as u64];
-        let cell = self.0.lock().expect("it is held for one lookup").entry(key).or_default().clone();
-        let digest = cell.get_or_init(|| hash().map_err(|error| error.to_string())).clone();
-        Ok((digest.map_err(|error| anyhow!(error))?, meta.mode() & 0o111 != 0))
+        Ok((self.0.get(key, hash)?, meta.mode() & 0o111 != 0))
     }
 }
 

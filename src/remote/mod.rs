@@ -33,11 +33,14 @@ pub use connection::Address;
 /// How often an action is sent, if its worker dies or the server loses its files.
 const MOST_TRIES: usize = 4;
 
+/// A job's number, and its ending.
+type Ended = (usize, Ending);
+
 pub struct Remote {
     /// Only `drop` takes it.
     runtime: Option<Runtime>,
     client: Arc<Client>,
-    endings: (mpsc::Sender<(usize, Ending)>, mpsc::Receiver<(usize, Ending)>),
+    endings: (mpsc::Sender<Ended>, mpsc::Receiver<Ended>),
     /// Has a byte for each of those.
     bell: (PipeReader, Arc<PipeWriter>),
 }
@@ -104,7 +107,7 @@ impl Remote {
     }
 
     /// Blocks unless this is readable.
-    pub fn endings(&self) -> Vec<(usize, Ending)> {
+    pub fn endings(&self) -> Vec<Ended> {
         let rung = (&self.bell.0).read(&mut [0; 256]).unwrap_or(0);
         self.endings.1.try_iter().take(rung).collect()
     }

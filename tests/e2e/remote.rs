@@ -241,13 +241,12 @@ fn an_input_of_200_mb_is_sent_once_and_again_if_the_server_loses_it() {
     ws.run(0, &[&flag, MARKS]);
     assert_eq!(proxy.sent.swap(0, SeqCst) / 10_000_000, 20);
 
-    // The second test has yet to be sent, and the client believes that the server has its folders.
+    // The second test has yet to be sent, and the client believes that the server has its command.
     ws.file("p/big", ws.root.to_str().unwrap()).tool("sh", &["-c", "cksum <p/big >p/sum; rm $MARKS/*"]).is(0);
     let run = ws.start(&["run", &flag, MARKS, "--backend=cuda", "--runs_per_test=2", "--remote_jobs=1"]);
     ws.wait_for("ran");
     let home = std::env::var("REAPI_HOME").map_or(std::env::temp_dir().join("reapi-cluster"), Into::into);
-    ws.tool("find", &[home.join("run/cas").to_str().unwrap(), "-type", "f", "-newer", "p/sum", "-delete"])
-        .is(0);
+    ws.tool("find", &[home.join("run/cas").to_str().unwrap(), "-type", "f", "-delete"]).is(0);
     ws.file("../marks/go", "");
     finish(run).is(0);
 }
