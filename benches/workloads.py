@@ -110,7 +110,7 @@ def make_operators(root: Path, count: int) -> Path:
     for size, name in enumerate(names, 1):
         write(root / name, OPERATOR.replace("SIZE", str(size)))
     write(root / "WORKSPACE", "")
-    modules = ["numpy", "onnx", "onnxruntime"]
+    modules = ["numpy.random", "onnx", "onnxruntime"]
     call = f'suite(name = "s", srcs = glob(["*.py"]), backends = ["cpu"], preload = {modules})'
     write(root / "BUILD", f"{OUR_MACRO}\n{call}")
     python = shutil.which("python3")

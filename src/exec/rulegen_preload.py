@@ -172,6 +172,7 @@ class Preloaded:
             os.dup2(output, target)
         os.close(output)
         os.chdir(test["cwd"])
+        self.home: str = os.path.dirname(test["cwd"])
         given = [os.path.abspath(path) for path in test["env"]["PYTHONPATH"].split(":")]
         if objection := self.objection(test, given):
             os.write(2, f"rulegen: preload is not used, since {objection}\n".encode())
@@ -310,10 +311,11 @@ def end(code: int, preloaded: Preloaded) -> None:
     threading._shutdown()  # type: ignore[attr-defined]
     atexit._run_exitfuncs()
     own = [sys.modules.pop(name) for name in list(sys.modules) if name not in preloaded.modules]
+    spaces = (vars(module) for module in own if isinstance(module, types.ModuleType))
     watched = [
-        weakref.ref(vars(module).setdefault("__rulegen__", set()))
-        for module in own
-        if hasattr(module, "__dict__")
+        weakref.ref(space.setdefault("__rulegen__", set()))
+        for space in spaces
+        if str(space.get("__file__")).startswith(preloaded.home)
     ]
     # The collector may close a file before the buffer above it.
     flush(open_files())
