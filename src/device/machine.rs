@@ -96,15 +96,21 @@ impl Machine {
     /// On the fleet or here, whichever can.
     pub fn decide(&self, needs: &Needs) -> Decision {
         match self.decide_at(needs, self.has_fleet) {
-            Decision::Run(devices) => Decision::Run(devices),
-            refusal => Some(self.decide_at(needs, false))
-                .filter(|here| matches!(here, Decision::Run(_)))
-                .unwrap_or(refusal),
+            Decision::Skip(_)
+                if self.has_fleet
+                    && let here @ Decision::Run(_) = self.decide_at(needs, false) =>
+            {
+                here
+            }
+            decision => decision,
         }
     }
 
     /// Keeps the devices of the sites that have at least `count` of them.
     pub fn keep_enough(&self, devices: &mut Vec<usize>, count: usize) {
+        if !self.has_fleet {
+            return;
+        }
         let sites: Vec<usize> = devices.iter().map(|at| self.devices[*at].site).collect();
         devices.retain(|at| {
             self.devices[*at].site == 0

@@ -7,12 +7,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
-
 use walkdir::WalkDir;
 
 use super::command::Commands;
 use super::inputs::{self, Located};
-use super::places::{Places, REMOTE_ROOT, shell_word};
+use super::places::{Places, REMOTE_ROOT, keep, shell_word};
 use super::python::PYTEST_PLUGIN;
 use super::tree::{Content, files_at};
 use super::{ActionErrand, Errand, Job, Setup};
@@ -212,9 +211,9 @@ pub fn unpack(job: &Job, voyage: &Voyage, folder: &Path, mut remote: Remoteness)
     let lines: Vec<&str> = status.lines().collect();
     let [root, .., last] = lines[..] else { bail!("its worker did not run it to its end") };
     remote.lingers = lines.contains(&"lingers");
-    let (log, kept) = (folder.join("log"), job.stem.with_added_extension("log"));
+    let log = folder.join("log");
     let has_log = log.metadata().is_ok_and(|meta| meta.len() > 0);
-    let log = has_log.then(|| file::move_to(&log, &kept).map(|()| kept)).transpose()?;
+    let log = has_log.then(|| keep(&log, job.stem.with_added_extension("log"))).transpose()?;
     let exit = match last.split_once(' ').unwrap_or((last, "")) {
         ("timeout", _) => Ok(Exit::TimedOut),
         // A shell cannot tell these apart.

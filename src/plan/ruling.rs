@@ -17,25 +17,21 @@ impl Plan {
         self.actions[test.reference()?].test()
     }
 
+    fn set_ups<'a>(&'a self, test: &'a Test) -> impl Iterator<Item = &'a Test> {
+        test.fixtures.iter().filter_map(|id| Some(&self.actions[*id].fixture()?.setup))
+    }
+
     /// The needs of the test's reference and fixtures, and then its own.
     fn all_needs<'a>(&'a self, test: &'a Test) -> impl Iterator<Item = &'a Needs> {
         let reference = self.reference_of(test);
-        let set_ups = reference
-            .into_iter()
-            .chain([test])
-            .flat_map(|test| &test.fixtures)
-            .filter_map(|id| Some(&self.actions[*id].fixture()?.setup));
-        set_ups
-            .chain(reference)
-            .chain([test])
-            .filter_map(|step| step.needs.as_deref())
-            .filter(|needs| needs.count > 0)
+        let tests = move || reference.into_iter().chain([test]);
+        tests().flat_map(|test| self.set_ups(test)).chain(tests()).filter_map(Test::device_needs)
     }
 
     /// The drivers that must be asked before this test can be placed.
     pub fn drivers_to_probe(&self, test: &Test) -> Vec<Driver> {
         let mut drivers: Vec<Driver> = self.all_needs(test).flat_map(Needs::drivers_to_probe).collect();
-        if let Some(needs) = test.needs.as_deref().filter(|needs| needs.count > 0) {
+        if let Some(needs) = test.device_needs() {
             drivers.extend(test.conditions().flat_map(|facts| needs.informants(facts)));
             if needs.drivers.contains(&Driver::VULKAN) && test.uses_arch() {
                 drivers.extend([Driver::CUDA, Driver::HIP]);
@@ -72,10 +68,7 @@ impl Plan {
             Some(broken) => return broken,
         }
         let mut candidates = Vec::new();
-        let own =
-            test.fixtures.iter().filter_map(|id| Some(&self.actions[*id].fixture()?.setup)).chain([test]);
-        let steps =
-            own.filter_map(|step| Some((step, step.needs.as_deref().filter(|needs| needs.count > 0)?)));
+        let steps = self.set_ups(test).chain([test]).filter_map(|step| Some((step, step.device_needs()?)));
         for (step, needs) in steps {
             match decide(step, needs, machine, test.is_remote(machine)) {
                 Ruling::Decided(Decision::Run(found)) => candidates = found,
@@ -149,6 +142,11 @@ impl Plan {
 }
 
 impl Test {
+    /// Its needs, unless they only hide the devices from it.
+    pub fn device_needs(&self) -> Option<&Needs> {
+        self.needs.as_deref().filter(|needs| needs.count > 0)
+    }
+
     pub fn is_remote(&self, machine: &Machine) -> bool {
         machine.has_fleet && !self.local
     }

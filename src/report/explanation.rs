@@ -127,7 +127,7 @@ fn outline(test: &Test, plan: &Plan) -> Vec<String> {
 }
 
 fn needs(test: &Test, machine: &Machine) -> Vec<String> {
-    let Some(needs) = test.needs.as_deref().filter(|needs| needs.count > 0) else {
+    let Some(needs) = test.device_needs() else {
         return vec!["no device".to_owned()];
     };
     let more = [

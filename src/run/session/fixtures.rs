@@ -240,7 +240,7 @@ impl<'a> Session<'a> {
 
     pub(super) fn requeue_set_up(&mut self, id: InstanceId) {
         let needs = self.fixture(self.fixtures[id].action).setup.needs.as_deref();
-        let is_remote = self.sets_up_remotely(id, needs);
+        let is_remote = self.sets_up_remotely(id);
         let mut candidates = match needs.map(|needs| self.run.machine.decide_at(needs, is_remote)) {
             Some(Decision::Run(candidates)) => candidates,
             _ => Vec::new(),

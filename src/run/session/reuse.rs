@@ -25,10 +25,7 @@ impl<'a> Session<'a> {
     fn key(&mut self, id: ActionId) -> Option<(&'a Store, Key)> {
         // What a fleet has is known only to its own cache.
         let (action, machine) = (self.action(id), self.run.machine);
-        let has_devices = action
-            .fixture()
-            .and_then(|fixture| fixture.setup.needs.as_ref())
-            .is_some_and(|needs| needs.count > 0);
+        let has_devices = action.fixture().is_some_and(|fixture| fixture.setup.device_needs().is_some());
         if action.test().is_some_and(|test| test.is_remote(machine)) || (has_devices && machine.has_fleet) {
             return None;
         }

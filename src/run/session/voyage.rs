@@ -110,8 +110,9 @@ impl Session<'_> {
     }
 
     /// A set-up that needs devices goes where its first test does.
-    pub(super) fn sets_up_remotely(&self, id: InstanceId, needs: Option<&Needs>) -> bool {
+    pub(super) fn sets_up_remotely(&self, id: InstanceId) -> bool {
         let first = self.fixtures[id].waiters.first().and_then(|task| self.open.get(&task.action));
-        needs.is_some_and(|needs| needs.count > 0) && first.is_some_and(|open| open.demand.site > 0)
+        self.fixture(self.fixtures[id].action).setup.device_needs().is_some()
+            && first.is_some_and(|open| open.demand.site > 0)
     }
 }
