@@ -5,6 +5,7 @@ use anyhow::Result;
 use super::steps::{Steps, render_steps};
 use super::{Emission, Files, commented};
 
+use crate::plan::ActionId;
 use crate::spec::Conduct;
 
 pub fn ctest(emission: &Emission) -> Result<Files> {
@@ -12,10 +13,14 @@ pub fn ctest(emission: &Emission) -> Result<Files> {
     let mut steps = Steps::new(emission)?;
     let offsets = std::mem::take(&mut steps.offsets);
     let (name, content) = steps.finish();
-    let mut suites: Vec<Vec<&str>> = vec![Vec::new(); plan.actions.len()];
-    for (suite, tests) in &plan.suites {
-        tests.iter().for_each(|id| suites[*id].push(suite.as_str()));
-    }
+    let members =
+        plan.suites.iter().flat_map(|(suite, tests)| tests.iter().map(move |id| (*id, suite.as_str())));
+    let mut members: Vec<(ActionId, &str)> = members.collect();
+    members.sort_by_key(|(id, _)| *id);
+    let suites_of = |id: ActionId| {
+        let from = &members[members.partition_point(|(member, _)| *member < id)..];
+        from.iter().take_while(move |(member, _)| *member == id).map(|(_, suite)| suite)
+    };
     let of_action = templates.stencil("ctest-action", ["name", "steps", "at", "properties"])?;
     let actions = render_steps(plan, |id, action, out| {
         let mut properties = String::with_capacity(128);
@@ -28,7 +33,7 @@ pub fn ctest(emission: &Emission) -> Result<Files> {
             None => set("FIXTURES_SETUP", &format!("genrule{id}")),
             Some(test) => {
                 let labels = test.backend.iter().chain(test.tags.iter()).map(|label| &**label);
-                set("LABELS", &quoted(&list(labels.chain(suites[id].iter().copied()))));
+                set("LABELS", &quoted(&list(labels.chain(suites_of(id).map(|suite| &**suite)))));
                 let conduct = Conduct::of(&test.tags)?;
                 if conduct.exclusive {
                     set("RUN_SERIAL", "ON");
@@ -37,7 +42,10 @@ pub fn ctest(emission: &Emission) -> Result<Files> {
                 }
             }
         }
-        of_action.fill([&quoted(action.label.as_str()), &name, &offsets[id].to_string(), &properties], out)
+        of_action.fill(
+            [&quoted(action.label.as_str()), &name, itoa::Buffer::new().format(offsets[id]), &properties],
+            out,
+        )
     })?;
     let mut files = Files::new();
     let stencil = |file| templates.stencil(file, ["steps", "actions"]);
@@ -52,6 +60,9 @@ pub fn ctest(emission: &Emission) -> Result<Files> {
 
 /// A bracket argument, in which CMake expands nothing.
 fn quoted(text: &str) -> String {
+    if !text.as_bytes().contains(&b']') {
+        return ["[=[", text, "]=]"].concat();
+    }
     let longest = text.split(']').skip(1).map(|after| after.bytes().take_while(|byte| *byte == b'=').count());
     let fence = "=".repeat(longest.max().unwrap_or(0) + 1);
     ["[", &fence, "[", text, "]", &fence, "]"].concat()

@@ -16,6 +16,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use rayon::prelude::*;
+use serde::Serialize;
 
 pub use bazel::{WRAPPER_FOLDER, bazel, starlark_string};
 pub use bundle::bundle;
@@ -67,6 +68,26 @@ fn in_pieces<T: Sync>(items: &[T], write: impl Fn(&T, &mut String) -> Result<()>
         items.iter().try_for_each(|item| write(item, scratch)).map(|()| scratch.clone())
     };
     items.par_chunks(PIECE).map_init(String::new, piece).collect()
+}
+
+/// The JSON of each item with `ending` after it, and the length of each.
+fn json_lines<'a, T: Sync, L: Serialize>(
+    items: &'a [T],
+    line: impl Fn(&'a T) -> L + Sync,
+    ending: &str,
+) -> Result<(Pieces, Vec<Vec<usize>>)> {
+    let piece = |scratch: &mut Vec<u8>, items: &'a [T]| {
+        scratch.clear();
+        let mut lengths = Vec::with_capacity(items.len());
+        for item in items {
+            let start = scratch.len();
+            serde_json::to_writer(&mut *scratch, &line(item))?;
+            scratch.extend(ending.as_bytes());
+            lengths.push(scratch.len() - start);
+        }
+        Ok((String::from_utf8(scratch.clone())?, lengths))
+    };
+    items.par_chunks(PIECE).map_init(Vec::new, piece).collect()
 }
 
 /// Adds `text` to `out`, with some of its ASCII characters replaced.

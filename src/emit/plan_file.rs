@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use serde::Serialize;
 use serde_json::to_string;
 
-use super::{Content, Emission, Files, NOTICE, Pieces, in_pieces};
+use super::{Content, Emission, Files, NOTICE, Pieces, json_lines};
 use crate::file::MARK;
 use crate::plan::VERSION;
 
@@ -29,9 +29,7 @@ pub fn plan_file(Emission { plan, templates, root, .. }: &Emission) -> Result<Fi
 }
 
 fn lines<T: Serialize + Sync>(items: &[T]) -> Result<Pieces> {
-    let mut pieces = in_pieces(items, |item, out| {
-        to_string(item).map(|line| out.extend([&line, ",\n"])).map_err(Into::into)
-    })?;
+    let (mut pieces, _) = json_lines(items, |item| item, ",\n")?;
     pieces.last_mut().into_iter().for_each(|last| last.truncate(last.len() - 2));
     Ok(pieces)
 }

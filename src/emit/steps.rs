@@ -2,11 +2,12 @@
 
 use anyhow::Result;
 use rayon::prelude::*;
+use rustc_hash::FxHashMap;
 use serde::Serialize;
 
-use super::{Content, Emission, NOTICE, Pieces, in_pieces};
+use super::{Content, Emission, NOTICE, Pieces, in_pieces, json_lines};
 use crate::device::Needs;
-use crate::plan::{Action, ActionId, Line, Plan, Step, StepsHeader, Test, VERSION};
+use crate::plan::{Action, ActionId, Line, Plan, Step, StepsHeader, VERSION};
 
 #[derive(Default)]
 pub struct Steps {
@@ -28,13 +29,13 @@ impl Steps {
             tests: plan.tests().count(),
             backends: plan.backends().into_iter().map(str::to_owned).collect(),
         };
-        steps.push(&[header], |header| header.clone())?;
-        let sets = steps.push(&plan.file_sets, Vec::clone)?;
+        steps.push(&[header], |header| header)?;
+        let sets = steps.push(&plan.file_sets, |set| set)?;
         let (wanted_by, mut offsets) = (wanted_by(plan), vec![0; plan.actions.len()]);
         for wave in waves(plan) {
             let line = |id: &ActionId| {
                 let action = plan.actions[*id].renumbered(|set| sets[set], |id| offsets[id]);
-                Line::Step(Box::new(Step { action, wanted_by: wanted_by[*id].clone() }))
+                Line::Step(Step { action, wanted_by: wanted_by.get(id).cloned().unwrap_or_default() })
             };
             wave.iter().zip(steps.push(&wave, line)?).for_each(|(id, at)| offsets[*id] = at);
         }
@@ -44,7 +45,7 @@ impl Steps {
     /// Returns the offset of each.
     pub fn add_groups(&mut self, groups: &[&[ActionId]]) -> Result<Vec<usize>> {
         let offsets = std::mem::take(&mut self.offsets);
-        let added = self.push(groups, |tests| Line::Group(tests.iter().map(|id| offsets[*id]).collect()));
+        let added = self.push(groups, |tests| <Line>::Group(tests.iter().map(|id| offsets[*id]).collect()));
         self.offsets = offsets;
         added
     }
@@ -58,56 +59,50 @@ impl Steps {
     }
 
     /// Adds a line for each item, and returns their offsets.
-    fn push<T: Sync, L: Serialize>(
+    fn push<'a, T: Sync, L: Serialize>(
         &mut self,
-        items: &[T],
-        line: impl Fn(&T) -> L + Sync,
+        items: &'a [T],
+        line: impl Fn(&'a T) -> L + Sync,
     ) -> Result<Vec<usize>> {
-        let write = |item: &T, out: &mut String| {
-            serde_json::to_string(&line(item)).map(|line| out.extend([&line, "\n"])).map_err(Into::into)
-        };
-        let pieces = in_pieces(items, write)?;
-        let lines = pieces.iter().flat_map(|piece| piece.split_inclusive('\n'));
-        let offsets = lines.map(|line| {
-            self.length += line.len();
-            self.length - line.len()
-        });
-        let offsets = offsets.collect();
+        let (pieces, lengths) = json_lines(items, line, "\n")?;
         self.pieces.extend(pieces);
-        Ok(offsets)
+        let offsets = lengths.into_iter().flatten().map(|length| {
+            self.length += length;
+            self.length - length
+        });
+        Ok(offsets.collect())
     }
 }
 
 /// The actions, in sets of which each refers only to earlier ones.
 fn waves(plan: &Plan) -> Vec<Vec<ActionId>> {
-    let (mut waves, mut depths) = (Vec::<Vec<ActionId>>::new(), Vec::new());
-    for (id, action) in plan.actions.iter().enumerate() {
-        let used = action
-            .after
-            .iter()
-            .chain(action.fixtures())
-            .copied()
-            .chain(action.test().and_then(Test::reference));
-        let depth = used.map(|id| depths[id] + 1).max().unwrap_or(0);
-        depths.push(depth);
-        waves.resize(waves.len().max(depth + 1), Vec::new());
-        waves[depth].push(id);
+    let referring = |(id, action): (ActionId, &Action)| {
+        action.after.iter().copied().chain(action.used()).next().map(|_| id)
+    };
+    let mut depths = vec![0; plan.actions.len()];
+    for id in plan.actions.par_iter().enumerate().filter_map(referring).collect::<Vec<_>>() {
+        let action = &plan.actions[id];
+        depths[id] =
+            action.after.iter().copied().chain(action.used()).map(|id| depths[id] + 1).max().unwrap_or(0);
     }
+    let mut waves = vec![Vec::new(); depths.iter().max().map_or(0, |deepest| deepest + 1)];
+    depths.into_iter().enumerate().for_each(|(id, depth)| waves[depth].push(id));
     waves
 }
 
 /// For each genrule, the distinct needs of the tests that it is for.
-fn wanted_by(plan: &Plan) -> Vec<Vec<Needs>> {
-    let mut wanted: Vec<Vec<Needs>> = vec![Vec::new(); plan.actions.len()];
+fn wanted_by(plan: &Plan) -> FxHashMap<ActionId, Vec<Needs>> {
+    let mut wanted: FxHashMap<ActionId, Vec<Needs>> = FxHashMap::default();
     for (id, action) in plan.actions.iter().enumerate().rev().filter(|(_, a)| !a.after.is_empty()) {
         let own = match action.test() {
             Some(test) if test.is_always_excluded() => Vec::new(),
             Some(test) => vec![test.needs.as_deref().cloned().unwrap_or_default()],
-            None => wanted[id].clone(),
+            None => wanted.get(&id).cloned().unwrap_or_default(),
         };
         for (before, needs) in action.after.iter().flat_map(|b| own.iter().map(move |needs| (*b, needs))) {
-            if !wanted[before].contains(needs) {
-                wanted[before].push(needs.clone());
+            let known = wanted.entry(before).or_default();
+            if !known.contains(needs) {
+                known.push(needs.clone());
             }
         }
     }

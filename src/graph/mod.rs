@@ -14,6 +14,7 @@ use std::fmt;
 
 use petgraph::graph::{DiGraph, NodeIndex};
 use petgraph::visit::Dfs;
+use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
 use crate::label::Label;
@@ -162,8 +163,18 @@ impl Graph {
     }
 
     pub fn sort(&self, ids: &mut [TargetId]) {
-        use rayon::slice::ParallelSliceMut;
-        ids.par_sort_by_key(|id| &self[*id].label);
+        let label = |id: &TargetId| &self[*id].label;
+        // The labels of one package stand together, and are much cheaper to sort apart.
+        let mut runs: Vec<&mut [TargetId]> =
+            ids.par_chunk_by_mut(|a, b| label(a).package() == label(b).package()).collect();
+        runs.par_iter_mut().for_each(|run| run.sort_by_key(label));
+        runs.sort_by_key(|run| label(&run[0]));
+        let is_done = runs.windows(2).all(|pair| pair[0].last().map(label) <= pair[1].first().map(label));
+        let joined: Vec<TargetId> = runs.iter().flat_map(|run| run.iter().copied()).collect();
+        ids.copy_from_slice(&joined);
+        if !is_done {
+            ids.par_sort_by_key(label);
+        }
     }
 
     pub fn check_acyclic(&self) -> Result<(), TargetError> {

@@ -1,8 +1,10 @@
 //! Which targets a list of patterns means, by Bazel's rules.
 
+use rayon::prelude::*;
+
 use super::{Attr, Graph, Kind, Target, TargetId};
 use crate::label::Pattern;
-use crate::spec::{Filter, Signed, has_tag};
+use crate::spec::{Signed, has_tag};
 
 impl Graph {
     /// The rules that one pattern names, before suites are opened.
@@ -22,7 +24,7 @@ impl Graph {
     }
 
     /// The rules that `patterns` name, with each suite's tests, sorted by label.
-    pub fn select(&self, patterns: &[Pattern], include_manual: bool, filter: &Filter) -> Vec<TargetId> {
+    pub fn select(&self, patterns: &[Pattern], include_manual: bool) -> Vec<TargetId> {
         let mut chosen = vec![false; self.len()];
         for pattern in patterns {
             for id in self.matching(pattern, include_manual) {
@@ -32,14 +34,10 @@ impl Graph {
                 }
             }
         }
-        let admitted = |target: &Target| {
-            // A helper is there only as the reference of other tests.
-            !target.kind.is_test()
-                || (!target.is(Attr::Helper)
-                    && filter.admits(&target.label, target.tags(), target.size(), || target.backend()))
-        };
-        let mut ids: Vec<TargetId> =
-            self.ids().filter(|id| chosen[id.index()] && admitted(&self[*id])).collect();
+        // A helper is there only as the reference of other tests.
+        let admitted = |target: &Target| !target.kind.is_test() || !target.is(Attr::Helper);
+        let all = (0..self.len()).into_par_iter().with_min_len(4096).map(TargetId::new);
+        let mut ids: Vec<TargetId> = all.filter(|id| chosen[id.index()] && admitted(&self[*id])).collect();
         self.sort(&mut ids);
         ids
     }

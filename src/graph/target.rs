@@ -198,6 +198,10 @@ impl Target {
         self.tags().iter().any(|tag| &**tag == "manual")
     }
 
+    pub fn is_always_excluded(&self) -> bool {
+        self.expect.as_ref().is_some_and(|expect| expect.always_excluded().is_some())
+    }
+
     pub fn size(&self) -> Size {
         self.text(Attr::Size).and_then(|size| Size::parse(size).ok()).unwrap_or_default()
     }

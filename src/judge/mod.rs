@@ -25,7 +25,7 @@ pub use expected::{expect, failure_of};
 pub use junit::cases;
 use log::last_line;
 pub use log::{last_words, ran_out_of_memory, tail};
-pub use python::only_defines_tests;
+pub use python::{only_defines_tests, source_only_defines_tests};
 pub use verdict::{missing_devices, untested, verdict};
 
 /// The exit code with which a test skips itself.

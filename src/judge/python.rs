@@ -11,7 +11,7 @@ pub fn only_defines_tests(path: &Path) -> bool {
     crate::file::read_text(path).is_ok_and(|source| source_only_defines_tests(&source))
 }
 
-fn source_only_defines_tests(source: &str) -> bool {
+pub fn source_only_defines_tests(source: &str) -> bool {
     if !source.contains("def test") && !source.contains("class ") {
         return false;
     }

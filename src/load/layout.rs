@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, OnceLock};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use walkdir::WalkDir;
 
 use crate::label::{self, Label};
@@ -196,7 +196,8 @@ impl Layout {
     }
 
     fn hint_for_folder(&self, folder: &str) -> String {
-        let packages = self.walk_packages("").unwrap_or_default();
+        let mut packages = Vec::new();
+        let _ = self.walk_packages("", &mut |package| packages.push(package.to_owned()));
         let folders = packages.iter().flat_map(|p| label::ancestors(p).chain([p.as_str()]));
         let others = folders.filter(|other| *other != folder && !other.is_empty());
         suggest::nearest(folder, others).map(|near| format!("; did you mean //{near}?")).unwrap_or_default()
@@ -208,28 +209,28 @@ impl Layout {
         entries.filter_map(|entry| entry.file_name().into_string().ok()).collect()
     }
 
-    pub fn packages_below(&self, folder: &str) -> Result<Vec<String>> {
-        let visible = !label::ancestors(folder).chain([folder]).any(|f| self.is_hidden(f));
-        let exists = visible && self.root.join(folder).is_dir();
-        let packages = if exists { self.walk_packages(folder)? } else { Vec::new() };
-        if packages.is_empty() {
-            bail!("no package in or below //{folder}{}", self.hint_for_folder(folder));
+    /// It is an error if there is none in or below `folder`.
+    pub fn visit_packages(&self, folder: &str, found: &mut dyn FnMut(&str)) -> Result<()> {
+        let (visible, mut any) =
+            (!label::ancestors(folder).chain([folder]).any(|f| self.is_hidden(f)), false);
+        if visible && self.root.join(folder).is_dir() {
+            self.walk_packages(folder, &mut |package| {
+                any = true;
+                found(package);
+            })?;
         }
-        Ok(packages)
+        ensure!(any, "no package in or below //{folder}{}", self.hint_for_folder(folder));
+        Ok(())
     }
 
-    fn walk_packages(&self, folder: &str) -> Result<Vec<String>> {
-        let mut packages = Vec::new();
+    fn walk_packages(&self, folder: &str, found: &mut dyn FnMut(&str)) -> Result<()> {
         self.walk(folder, |path, is_folder| {
-            if !is_folder
-                && BUILD_FILES.contains(&path.rsplit('/').next().unwrap_or(path))
-                && !self.is_emitted(path)
-            {
-                packages.push(label::parent(path).to_owned());
+            let is_build_file = || BUILD_FILES.contains(&path.rsplit('/').next().unwrap_or(path));
+            if !is_folder && is_build_file() && !self.is_emitted(path) {
+                found(label::parent(path));
             }
             true
-        })?;
-        Ok(packages)
+        })
     }
 
     /// Calls `visit` with the path of everything below `folder`, and whether that is a folder. It

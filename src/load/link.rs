@@ -50,29 +50,29 @@ impl<'a> Linker<'a> {
             let is_linked = |id: TargetId| self.graph.dependencies(id).next().is_some();
             wave.retain(|id| !std::mem::replace(&mut seen[id.index()], true) && !is_linked(*id));
             wave.iter().try_for_each(|id| self.configure(*id))?;
-            let find_all = |graph: &Graph| -> Vec<Option<TargetId>> {
-                let found = |id: &TargetId| graph[*id].references().map(|(_, label)| graph.find(label));
-                wave.par_iter().flat_map_iter(found).collect()
+            let find_all = |graph: &Graph| -> Vec<Vec<(TargetId, u32, Attr, Option<TargetId>)>> {
+                let found = |id: &TargetId| {
+                    let (id, references) = (*id, graph[*id].references().zip(0..));
+                    references.map(move |((attr, label), at)| (id, at, attr, graph.find(label)))
+                };
+                wave.par_chunks(16).map(|ids| ids.iter().flat_map(found).collect()).collect()
             };
             let mut found = find_all(self.graph);
-            if found.contains(&None) && !self.stays_near {
+            if found.iter().flatten().any(|(.., used)| used.is_none()) && !self.stays_near {
                 let labels = wave.iter().flat_map(|id| self.graph[*id].references()).map(|(_, label)| label);
                 let packages: FxHashSet<&str> = labels.map(Label::package).collect();
                 self.load(packages.into_iter().map(str::to_owned).collect());
                 found = find_all(self.graph);
             }
-            let users = wave.iter().flat_map(|id| {
-                self.graph[*id].references().enumerate().map(move |(at, (attr, _))| (*id, at, attr))
-            });
-            let (mut edges, users) = (Vec::with_capacity(found.len()), users.collect::<Vec<_>>());
-            for ((id, at, attr), found) in users.into_iter().zip(found) {
+            let mut edges = Vec::with_capacity(found.iter().map(Vec::len).sum());
+            for (id, at, attr, found) in found.into_iter().flatten() {
                 if self.stays_near
                     && found.is_none_or(|used| self.graph[used].kind == Kind::Missing && attr != Attr::Srcs)
                 {
                     continue;
                 }
                 let used = found.filter(|used| self.graph[*used].kind != Kind::Missing);
-                let used = used.map_or_else(|| self.stand_in(id, at), Ok)?;
+                let used = used.map_or_else(|| self.stand_in(id, at as usize), Ok)?;
                 check_use(attr, &self.graph[used]).map_err(|problem| self.in_attribute(id, attr, problem))?;
                 edges.push((id, used));
             }
@@ -94,7 +94,7 @@ impl<'a> Linker<'a> {
         packages.retain(|name| {
             !self.graph.has_package(name) && !self.failed.contains_key(name) && layout.is_package(name)
         });
-        for (name, package) in self.workspace.packages(packages) {
+        for (name, package) in self.workspace.packages(|load| packages.iter().for_each(|name| load(name))).0 {
             match package {
                 Ok(package) => self.graph.add(package),
                 Err(failure) => drop(self.failed.insert(name, failure)),
@@ -163,7 +163,8 @@ impl<'a> Linker<'a> {
 
     /// `roots`, and every target of this workspace that they name, in any branch of a `select`.
     pub fn as_written(&mut self, mut open: Vec<TargetId>) -> Result<Vec<TargetId>> {
-        let mut found: FxHashSet<TargetId> = open.iter().copied().collect();
+        let mut found = vec![false; self.graph.len()];
+        open.iter().for_each(|id| found[id.index()] = true);
         while !open.is_empty() {
             open.iter().try_for_each(|id| self.configure(*id))?;
             let named =
@@ -180,13 +181,11 @@ impl<'a> Linker<'a> {
                             .or_else(|| self.fetch(&label).ok())
                     }
                 };
-                open.extend(used.filter(|used| found.insert(*used)));
+                found.resize(self.graph.len(), false);
+                open.extend(used.filter(|used| !std::mem::replace(&mut found[used.index()], true)));
             }
         }
-        let mut found: Vec<TargetId> = found.into_iter().collect();
-        found.sort_unstable();
-        self.graph.sort(&mut found);
-        Ok(found)
+        Ok(self.graph.ids().zip(found).filter(|(_, is_found)| *is_found).map(|(id, _)| id).collect())
     }
 
     /// Each is a target, or the label of one that is not in the graph.

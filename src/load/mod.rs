@@ -23,11 +23,12 @@ mod primitives;
 mod root;
 mod values;
 
+use std::collections::BTreeMap;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 
 use anyhow::{Result, anyhow};
-use rayon::prelude::*;
+use rustc_hash::FxHashSet;
 
 use crate::graph::{Graph, Kind, Package, Target, TargetError, TargetId, UnloadedCall};
 use crate::label::{Label, Pattern, Scope};
@@ -114,11 +115,10 @@ impl Workspace {
     pub fn query(&self, patterns: &[Pattern], include_manual: bool, filter: &Filter) -> Result<Selection> {
         let select = || {
             let mut graph = Graph::default();
-            let mut packages = Vec::new();
-            for pattern in patterns {
-                packages.extend(self.packages_for(pattern)?);
-            }
-            for (name, package) in self.packages(packages) {
+            let (packages, found) = self
+                .packages(|load| patterns.iter().try_for_each(|pattern| self.find_packages(pattern, load)));
+            found?;
+            for (name, package) in packages {
                 // A package that does not load can be taken away with a wildcard.
                 let covers = |pattern: &&Pattern| {
                     pattern.scope.spans(&name)
@@ -140,23 +140,17 @@ impl Workspace {
                 suites.extend(matching.into_iter().filter(|id| graph[*id].kind == Kind::TestSuite));
             }
             Linker::new(self, &mut graph).suites(suites)?;
-            graph.check_acyclic()?;
-            let rules = graph.select(patterns, include_manual, filter);
-            let mut portion = Portion::default();
-            if !filter.is_empty() {
-                let all = graph
-                    .select(patterns, include_manual, &Filter::default())
-                    .into_iter()
-                    .map(|id| &graph[id]);
-                let dropped = all.filter(|test| {
-                    test.kind.is_test()
-                        && !filter.admits(&test.label, test.tags(), test.size(), || test.backend())
-                });
-                let wanted = dropped.filter(|test| {
-                    test.expect.as_ref().is_none_or(|expect| expect.always_excluded().is_none())
-                });
-                portion.left_out = wanted.map(|test| test.label.clone()).collect();
-            }
+            let (acyclic, all) =
+                rayon::join(|| graph.check_acyclic(), || graph.select(patterns, include_manual));
+            acyclic?;
+            let (rules, dropped): (Vec<_>, Vec<_>) = all.into_iter().partition(|id| {
+                let test = &graph[*id];
+                filter.is_empty()
+                    || !test.kind.is_test()
+                    || filter.admits(&test.label, test.tags(), test.size(), || test.backend())
+            });
+            let wanted = dropped.into_iter().map(|id| &graph[id]).filter(|test| !test.is_always_excluded());
+            let portion = Portion { shard: None, left_out: wanted.map(|test| test.label.clone()).collect() };
             Ok(Selection { graph, rules, portion })
         };
         select().map_err(|error| self.locate(error))
@@ -203,7 +197,7 @@ impl Workspace {
         targets.iter().for_each(|id| drop(linker.configure(*id)));
     }
 
-    /// `roots` and all of this workspace that they name, in any branch of a `select`, sorted by label.
+    /// `roots` and all of this workspace that they name, in any branch of a `select`.
     pub fn as_written(&self, graph: &mut Graph, roots: Vec<TargetId>) -> Result<Vec<TargetId>> {
         Linker::new(self, graph).as_written(roots).map_err(|error| self.locate(error))
     }
@@ -237,7 +231,7 @@ impl Workspace {
         covers: impl Fn(&Label) -> bool,
     ) -> Vec<(String, String)> {
         let (file, mut unused) = (&self.modules.expectations, Vec::new());
-        let suites: rustc_hash::FxHashSet<&Label> = graph.entries().map(|entry| &entry.suite).collect();
+        let suites: FxHashSet<&Label> = graph.entries().map(|entry| &entry.suite).collect();
         for label in file.labels().filter(|label| covers(label)) {
             let is_test =
                 expectations::is_test(label, graph.find(label).map(|id| graph[id].kind), &self.settings);
@@ -261,25 +255,34 @@ impl Workspace {
         self.modules.evaluate_package(builder).1.err()
     }
 
-    fn packages_for(&self, pattern: &Pattern) -> Result<Vec<String>> {
+    fn find_packages(&self, pattern: &Pattern, found: &mut dyn FnMut(&str)) -> Result<()> {
         match &pattern.scope {
-            // Its suites take their tests away, wherever those are.
-            Scope::Below(folder) if pattern.negative => {
-                Ok(self.layout.packages_below(folder).unwrap_or_default())
-            }
-            Scope::Below(folder) => self.layout.packages_below(folder),
+            // Even one with "-" is loaded: its suites take their tests away, wherever those are.
+            Scope::Below(folder) => self
+                .layout
+                .visit_packages(folder, found)
+                .or_else(|error| if pattern.negative { Ok(()) } else { Err(error) }),
             Scope::Target(label) | Scope::Package(label) => {
-                self.layout.require_package(label.package())?;
-                Ok(vec![label.package().to_owned()])
+                self.layout.require_package(label.package()).map(|()| found(label.package()))
             }
         }
     }
 
-    /// Evaluates the packages side by side, and gives them in an order that does not depend on timing.
-    fn packages(&self, mut names: Vec<String>) -> Vec<(String, Result<Package, PackageFailure>)> {
-        names.sort();
-        names.dedup();
-        names.into_par_iter().with_max_len(1).map(|name| (name.clone(), self.package(&name))).collect()
+    /// Evaluates packages side by side as soon as `find` names them.
+    fn packages<T>(
+        &self,
+        find: impl FnOnce(&mut dyn FnMut(&str)) -> T,
+    ) -> (BTreeMap<String, Result<Package, PackageFailure>>, T) {
+        let (mut seen, (done, packages)) = (FxHashSet::default(), mpsc::channel());
+        let outcome = rayon::in_place_scope(|scope| {
+            find(&mut |name| {
+                if seen.insert(name.to_owned()) {
+                    let (name, done) = (name.to_owned(), &done);
+                    scope.spawn(move |_| drop(done.send((name.clone(), self.package(&name)))));
+                }
+            })
+        });
+        (packages.try_iter().collect(), outcome)
     }
 
     fn package(&self, name: &str) -> Result<Package, PackageFailure> {

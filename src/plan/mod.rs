@@ -15,9 +15,11 @@ mod steps;
 mod stored;
 mod text;
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use crate::device::{Facts, Needs};
@@ -99,7 +101,7 @@ pub enum Input {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Action {
+pub struct Action<W = Work> {
     pub label: Label,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub inputs: Vec<SetId>,
@@ -108,13 +110,13 @@ pub struct Action {
     /// Whether it is a test that was not selected, and is here as the reference of others.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub helper: bool,
-    pub work: Work,
+    pub work: W,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Work {
-    Genrule(Genrule),
+    Genrule(Box<Genrule>),
     Fixture(Box<Fixture>),
     Test(Box<Test>),
 }
@@ -242,6 +244,10 @@ pub struct Comparison {
 }
 
 impl Action {
+    pub fn new(label: Label, work: Work) -> Action {
+        Action { label, inputs: Vec::new(), after: Vec::new(), helper: false, work }
+    }
+
     pub fn test(&self) -> Option<&Test> {
         match &self.work {
             Work::Test(test) => Some(test),
@@ -275,38 +281,58 @@ impl Action {
         &self,
         set: impl FnMut(SetId) -> SetId,
         action: impl Fn(ActionId) -> ActionId,
-    ) -> Action {
-        let mut copy = Action { inputs: self.inputs.iter().copied().map(set).collect(), ..self.clone() };
-        let step = match &mut copy.work {
-            Work::Genrule(_) => None,
-            Work::Fixture(fixture) => Some(&mut fixture.setup),
-            Work::Test(test) => Some(&mut **test),
+    ) -> Action<Cow<'_, Work>> {
+        let mut work = Cow::Borrowed(&self.work);
+        let step = match self.used().next().map(|_| work.to_mut()) {
+            Some(Work::Fixture(fixture)) => Some(&mut fixture.setup),
+            Some(Work::Test(test)) => Some(&mut **test),
+            _ => None,
         };
         let used = step.into_iter().flat_map(|step| {
             let comparison = step.judging.as_mut().and_then(|judging| judging.comparison.as_mut());
             step.fixtures.iter_mut().chain(comparison.map(|comparison| &mut comparison.reference))
         });
-        used.chain(&mut copy.after).for_each(|id| *id = action(*id));
-        copy
+        used.for_each(|id| *id = action(*id));
+        let (inputs, after) = (self.inputs.iter().copied().map(set), self.after.iter().copied().map(action));
+        Action {
+            label: self.label.clone(),
+            inputs: inputs.collect(),
+            after: after.collect(),
+            helper: self.helper,
+            work,
+        }
+    }
+
+    /// Its fixtures and its reference.
+    pub fn used(&self) -> impl Iterator<Item = ActionId> {
+        self.fixtures().iter().copied().chain(self.test().and_then(Test::reference))
     }
 
     /// Its fixtures, its reference and that one's, and last itself, as the actions of a plan in
     /// which no genrule is waited for.
     pub fn alone(
-        &self,
+        mut self,
         mut fetch: impl FnMut(ActionId) -> anyhow::Result<Action>,
     ) -> anyhow::Result<Vec<Action>> {
-        let mut ids: BTreeSet<ActionId> = self.fixtures().iter().copied().collect();
-        if let Some(reference) = self.test().and_then(Test::reference) {
-            ids.extend(fetch(reference)?.fixtures().iter().chain([&reference]));
+        self.after.clear();
+        let mut ids: BTreeSet<ActionId> = self.used().collect();
+        if ids.is_empty() {
+            return Ok(vec![self]);
+        } else if let Some(reference) = self.test().and_then(Test::reference) {
+            ids.extend(fetch(reference)?.fixtures());
         }
         let place = |id| ids.range(..id).count();
-        let free = |action: Action, helper| {
-            Action { after: Vec::new(), helper, ..action }.renumbered(|set| set, place)
-        };
-        let used =
-            ids.iter().map(|id| fetch(*id).map(|action| free(action.clone(), action.test().is_some())));
-        used.chain([Ok(free(self.clone(), self.helper))]).collect()
+        let free = |action: Action| action.renumbered(|set| set, place).into_owned();
+        let as_used =
+            |action: Action| free(Action { after: Vec::new(), helper: action.test().is_some(), ..action });
+        ids.iter().map(|id| fetch(*id).map(as_used)).chain([Ok(free(self))]).collect()
+    }
+}
+
+impl Action<Cow<'_, Work>> {
+    pub fn into_owned(self) -> Action {
+        let Action { label, inputs, after, helper, work } = self;
+        Action { label, inputs, after, helper, work: work.into_owned() }
     }
 }
 
@@ -368,7 +394,15 @@ impl Plan {
     }
 
     pub fn backends(&self) -> BTreeSet<&str> {
-        self.tests().filter_map(|(_, test)| test.backend.as_deref()).collect()
+        let selected = self.actions.par_iter().filter(|action| !action.helper);
+        let of_some = selected.filter_map(|action| action.test()?.backend.as_deref()).fold(
+            BTreeSet::new,
+            |mut names, name| {
+                names.insert(name);
+                names
+            },
+        );
+        of_some.flatten_iter().collect()
     }
 
     /// For when their outputs have been made. The file sets that only they read are left empty.
@@ -376,8 +410,9 @@ impl Plan {
         let kept: Vec<ActionId> =
             (0..self.actions.len()).filter(|id| self.actions[*id].genrule().is_none()).collect();
         let place = |id| kept.partition_point(|before| *before < id);
-        let without = |id: &ActionId| {
-            Action { after: Vec::new(), ..self.actions[*id].clone() }.renumbered(|set| set, place)
+        let without = |id: &ActionId| Action {
+            after: Vec::new(),
+            ..self.actions[*id].renumbered(|set| set, place).into_owned()
         };
         self.actions = kept.iter().map(without).collect();
         self.suites.values_mut().flatten().for_each(|id| *id = place(*id));

@@ -88,14 +88,13 @@ fn main_of(graph: &Graph, target: &Target) -> Result<String> {
 fn imports_of(graph: &Graph, program: &Target) -> Result<Vec<String>> {
     let mut imports = Vec::new();
     let mut seen = FxHashSet::default();
-    let mut open = vec![program];
-    while let Some(target) = open.pop() {
+    let (mut open, mut first) = (Vec::new(), Some(program));
+    while let Some(target) = first.take().or_else(|| open.pop()) {
         // As in Bazel, the root of each repository is on the module path.
-        let root = target.label.repository().map(|name| label::join(label::EXTERNAL, name));
-        let root = RunfilesLibrary::of(&target.label)
-            .and(target.label.repository())
-            .map(|name| format!("../{name}"))
-            .or(root);
+        let root = target.label.repository().map(|name| match RunfilesLibrary::of(&target.label) {
+            Some(_) => format!("../{name}"),
+            None => label::join(label::EXTERNAL, name),
+        });
         imports.extend(root.filter(|root| !imports.contains(root)));
         for import in target.texts(Attr::Imports) {
             let folder = descend(&label::folder(target.label.package()), import);

@@ -36,16 +36,16 @@ pub struct StepsHeader {
 /// Every line but the first and those of file sets.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Line {
-    Step(Box<Step>),
+pub enum Line<A = Action> {
+    Step(Step<A>),
     /// The offsets of the steps that one verdict is about.
     Group(Vec<usize>),
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Step {
+pub struct Step<A = Action> {
     /// It refers to file sets and to other actions by their offsets.
-    pub action: Action,
+    pub action: A,
     /// A genrule is left out where none of these can be met.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub wanted_by: Vec<Needs>,
@@ -97,15 +97,15 @@ impl StepsFile {
     }
 
     pub fn step(&mut self, at: usize) -> Result<Step> {
-        match read_line(&mut self.reader, at)? {
-            Line::Step(step) => Ok(*step),
+        match read_line::<Line>(&mut self.reader, at)? {
+            Line::Step(step) => Ok(step),
             Line::Group(_) => anyhow::bail!("there is no step at offset {at}"),
         }
     }
 
     /// The actions of the group, or the one step, at an offset.
     pub fn group(&mut self, at: usize) -> Result<Vec<Action>> {
-        match read_line(&mut self.reader, at)? {
+        match read_line::<Line>(&mut self.reader, at)? {
             Line::Step(step) => Ok(vec![step.action]),
             Line::Group(members) => members.into_iter().map(|at| Ok(self.step(at)?.action)).collect(),
         }
@@ -118,7 +118,7 @@ impl StepsFile {
         for line in self.reader.lines().skip(1) {
             // A file set is a list.
             let Some(line) = Some(line?).filter(|line| line.starts_with('{')) else { continue };
-            if let Line::Step(step) = serde_json::from_str(&line)?
+            if let Line::Step(step) = serde_json::from_str::<Line>(&line)?
                 && step.action.is_step()
                 && step.action.test().is_some_and(|test| !test.is_always_excluded())
             {
@@ -130,7 +130,7 @@ impl StepsFile {
 
     /// A plan of that action, after its fixtures and its reference.
     pub fn plan_of(&mut self, action: &Action) -> Result<Plan> {
-        let actions = action.alone(|at| Ok(self.step(at)?.action))?;
+        let actions = action.clone().alone(|at| Ok(self.step(at)?.action))?;
         let mut sets = Vec::new();
         let mut number = |at| {
             sets.iter().position(|known| *known == at).unwrap_or_else(|| {
@@ -138,7 +138,8 @@ impl StepsFile {
                 sets.len() - 1
             })
         };
-        let actions = actions.iter().map(|action| action.renumbered(&mut number, |id| id)).collect();
+        let actions =
+            actions.iter().map(|action| action.renumbered(&mut number, |id| id).into_owned()).collect();
         let file_sets = sets.into_iter().map(|at| read_line(&mut self.reader, at)).collect::<Result<_>>()?;
         Ok(Plan { file_sets, setting: self.header.setting.clone(), actions, ..Plan::default() })
     }

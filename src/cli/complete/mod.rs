@@ -102,7 +102,9 @@ pub fn labels() -> ArgValueCompleter {
         let folder = path_of(start).trim_end_matches('/').to_owned();
         let mut offers = vec![format!("{start}...")];
         offers.extend((start.len() <= 2 && layout.is_package(&folder)).then(|| format!("{start}:")));
-        for package in layout.packages_below(&folder).ok()?.iter().filter(|package| **package != folder) {
+        let mut packages = Vec::new();
+        layout.visit_packages(&folder, &mut |package| packages.push(package.to_owned())).ok()?;
+        for package in packages.iter().filter(|package| **package != folder) {
             let below = package[folder.len()..].trim_start_matches('/');
             offers.push(
                 below

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use rayon::prelude::*;
-use rustc_hash::{FxHashMap, FxHashSet};
+
 use serde_json::json;
 
 use super::{Content, Emission, Files, NOTICE, Pieces, commented};
@@ -57,38 +57,23 @@ pub fn bazel(emission: &Emission, workspace: &Workspace, selection: &mut Selecti
         selection.rules.iter().copied().filter(|id| !is_left_out(id)).partition(is_suite);
     let targets = workspace.as_written(&mut selection.graph, roots)?;
     let graph = &selection.graph;
-    let names: FxHashSet<&str> = targets.iter().chain(&suites).map(|id| graph[*id].label.package()).collect();
-    let written: FxHashSet<&str> = names.into_iter().filter(|name| is_written(name)).collect();
-    let translator = Translator {
-        graph,
-        layout,
-
-        startable: rules::startable(layout, emission.plan),
-        plan: emission.plan,
-        tests: emission
-            .plan
-            .tests()
-            .map(|(id, _)| (&emission.plan.actions[id].label, id))
-            .collect::<FxHashMap<_, _>>(),
-        helpers: emission
-            .plan
-            .actions
-            .iter()
-            .filter(|action| action.helper)
-            .map(|action| &action.label)
-            .collect::<FxHashSet<_>>(),
-    };
+    let (actions, startable) =
+        rayon::join(|| rules::actions(graph, emission.plan), || rules::startable(layout, emission.plan));
+    let translator = Translator { graph, layout, plan: emission.plan, actions, startable };
     let mut ids: Vec<TargetId> =
         targets.iter().chain(&suites).copied().filter(|id| graph[*id].kind.is_rule()).collect();
+    ids.sort_unstable();
     graph.sort(&mut ids);
-    let by_package = ids.chunk_by(|a, b| graph[*a].label.package() == graph[*b].label.package());
+    let by_package = ids.par_chunk_by(|a, b| graph[*a].label.package() == graph[*b].label.package());
     let by_package: Vec<_> = by_package
         .map(|ids| (graph[ids[0]].label.package(), ids))
-        .filter(|(name, _)| written.contains(name))
+        .filter(|(name, _)| is_written(name))
         .collect();
     let stencil = emission.templates.stencil("bazel-rule", ["kind", "name", "attributes"])?;
-    let drafts =
-        by_package.par_iter().map(|(name, ids)| Ok((*name, Draft::new(&translator, &stencil, ids)?)));
+    let drafts = by_package
+        .par_iter()
+        .with_max_len(1)
+        .map(|(name, ids)| Ok((*name, Draft::new(&translator, &stencil, ids)?)));
     let drafts: Vec<(&str, Draft)> =
         drafts.collect::<Result<_>>().map_err(|error| workspace.locate(error))?;
 
@@ -121,9 +106,7 @@ pub fn bazel(emission: &Emission, workspace: &Workspace, selection: &mut Selecti
         (package.rules, package.loads, package.wrapped) = (draft.text, draft.loads, draft.wrapped);
     }
     if in_place {
-        for name in layout.packages_below("")? {
-            packages.entry(name).or_default();
-        }
+        layout.visit_packages("", &mut |name| _ = packages.entry(name.to_owned()).or_default())?;
         packages.retain(|name, _| is_written(name));
     } else if defines_rules {
         for path in layout

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use rayon::prelude::*;
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashSet;
 
 use super::syntax::{self, Expression, Rule};
 use super::unbuilt;
@@ -18,8 +18,7 @@ use crate::graph::{Attr, Graph, Kind, Target, TargetId, Type, Value};
 use crate::label::{self, Label};
 use crate::load::Layout;
 use crate::plan::{
-    Action, ActionId, BazelTest, Plan, ProgramKind, Test, Text, VERSION, Work, pytest_files,
-    uses_own_variables,
+    Action, BazelTest, Plan, ProgramKind, Test, Text, VERSION, Work, pytest_files, uses_own_variables,
 };
 use crate::spec::{Conduct, Drivers, words};
 use crate::{file, judge};
@@ -57,11 +56,18 @@ pub struct Translator<'a> {
     pub graph: &'a Graph,
     pub layout: &'a Layout,
     pub plan: &'a Plan,
-    pub tests: FxHashMap<&'a Label, ActionId>,
-    /// The references that were not selected themselves.
-    pub helpers: FxHashSet<&'a Label>,
+    /// The action of each target that is a test, be it selected or only a reference.
+    pub actions: Vec<Option<&'a Action>>,
     /// The result of [`startable`].
     pub startable: FxHashSet<(ProgramKind, &'a str)>,
+}
+
+pub fn actions<'a>(graph: &Graph, plan: &'a Plan) -> Vec<Option<&'a Action>> {
+    let mut actions = vec![None; graph.len()];
+    for action in plan.actions.iter().filter(|action| action.test().is_some()) {
+        actions[graph.linked(&action.label).index()] = Some(action);
+    }
+    actions
 }
 
 /// The programs that Bazel can start, and whose exit code it can believe.
@@ -69,7 +75,8 @@ pub fn startable<'a>(layout: &Layout, plan: &'a Plan) -> FxHashSet<(ProgramKind,
     let programs: FxHashSet<_> =
         plan.tests().map(|(_, test)| (test.program.kind, &*test.program.path)).collect();
     let is_startable = |(kind, path): &(ProgramKind, &str)| match kind {
-        ProgramKind::Python => layout.is_file(path) && !judge::only_defines_tests(&layout.locate(path)),
+        ProgramKind::Python => file::read_text(&layout.locate(path))
+            .is_ok_and(|source| !judge::source_only_defines_tests(&source)),
         ProgramKind::Executable => file::is_executable(&layout.locate(path)),
         ProgramKind::Pytest | ProgramKind::Command => false,
     };
@@ -79,23 +86,23 @@ pub fn startable<'a>(layout: &Layout, plan: &'a Plan) -> FxHashSet<(ProgramKind,
 impl Translator<'_> {
     pub fn rules(&self, id: TargetId) -> Result<Vec<Rule>> {
         let target = &self.graph[id];
-        let mut attributes = as_written(target)?;
-        let action = self.tests.get(&target.label).map(|id| &self.plan.actions[*id]);
+
+        let action = self.actions[id.index()];
         let test = action.and_then(Action::test);
-        if target.kind == Kind::Fixture || self.helpers.contains(&target.label) {
+        if target.kind == Kind::Fixture || action.is_some_and(|action| action.helper) {
             return Ok(Vec::new());
-        } else if let Some(rules) = self.unbuilt(target, test, &attributes)? {
+        }
+        let mut attributes = as_written(target)?;
+        if let Some(rules) = self.unbuilt(target, test, &attributes)? {
             return Ok(rules);
         } else if target.kind == Kind::TestSuite {
             let tests = self
                 .graph
                 .tests_of(id)
                 .into_iter()
-                .filter(|test| self.tests.contains_key(&self.graph[*test].label));
+                .filter(|test| self.actions[test.index()].is_some_and(|action| !action.helper));
             // A suite would bring in an excluded test although that is `manual`.
-            let tests = tests.filter(|test| {
-                self.graph[*test].expect.as_ref().is_none_or(|e| e.always_excluded().is_none())
-            });
+            let tests = tests.filter(|test| !self.graph[*test].is_always_excluded());
             let tests = Expression::labels(tests.map(|test| &self.graph[test].label), target);
             // An empty list would mean every test of the package.
             if tests.is_empty() {
@@ -132,7 +139,7 @@ impl Translator<'_> {
 
     fn is_plain(&self, target: &Target, test: &Test) -> bool {
         let is_file = |label| self.graph.actual(label).kind == Kind::SourceFile;
-        test.needs.as_ref().is_none_or(|needs| needs.count == 0)
+        test.device_needs().is_none()
             && test.expect.is_none()
             && target.exact_timeout_s().is_none()
             && Conduct::of(&test.tags).is_ok_and(|conduct| conduct.groups.is_empty())
@@ -212,7 +219,7 @@ impl Translator<'_> {
             data = data.plus(Expression::of(select, Type::Labels, target)?);
         }
         attributes.insert("data", data);
-        attributes.insert("srcs", Expression::strings([format!("//{WRAPPER_FOLDER}:{WRAPPER}")]));
+        attributes.insert("srcs", Expression::strings([["//", WRAPPER_FOLDER, ":", WRAPPER].concat()]));
         // rulegen keeps the test's time, which does not include waiting for a device.
         attributes.insert("timeout", Expression::Text("eternal".into()));
         // A sandbox has its own /tmp, and so could have leases that nobody else sees.
@@ -226,11 +233,12 @@ impl Translator<'_> {
             Expression::Bare(INHERITED_NAME.to_owned() + &inherited.collect::<String>()),
         );
 
-        let actions = Action { work: Work::Test(Box::new(handed)), ..action.clone() }
-            .alone(|id| Ok(self.plan.actions[id].clone()))?;
-        let actions = actions.into_iter().map(|action| Action { inputs: Vec::new(), ..action }).collect();
+        let actions = Action::new(action.label.clone(), Work::Test(Box::new(handed)))
+            .alone(|id| Ok(Action { inputs: Vec::new(), ..self.plan.actions[id].clone() }))?;
         let handed = BazelTest { version: VERSION, actions, drivers };
-        let variable = (BazelTest::VARIABLE.to_owned(), ascii_json(&serde_json::to_string(&handed)?));
+        let mut json = Vec::with_capacity(1024);
+        serde_json::to_writer(&mut json, &handed)?;
+        let variable = (BazelTest::VARIABLE.to_owned(), ascii_json(String::from_utf8(json)?));
         attributes.entry("env").or_default().extend_dict([literal(variable)]);
         let name = target.label.name();
         // Bazel 7 runs a test whose name is not ASCII only where an ISO-8859-1 locale is installed.
@@ -278,17 +286,17 @@ fn bazel_can_expand(target: &Target, test: &Test) -> bool {
         && target.dict(Attr::Env).iter().all(arrives)
 }
 
-fn ascii_json(json: &str) -> String {
+fn ascii_json(json: String) -> String {
     let escape = |unit: u16| match u8::try_from(unit) {
         Ok(byte) if byte.is_ascii() => char::from(byte).to_string(),
         _ => format!("\\u{unit:04x}"),
     };
-    if json.is_ascii() { json.to_owned() } else { json.encode_utf16().map(escape).collect() }
+    if json.is_ascii() { json } else { json.encode_utf16().map(escape).collect() }
 }
 
 /// Bazel expands the values of `env`.
 fn literal((name, value): (String, String)) -> (String, String) {
-    (name, value.replace('$', "$$"))
+    (name, if value.contains('$') { value.replace('$', "$$") } else { value })
 }
 
 fn as_written(target: &Target) -> Result<Attributes<'_>> {

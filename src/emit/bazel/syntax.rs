@@ -99,46 +99,67 @@ impl Expression {
         }
     }
 
-    fn print(self, sorted: bool, depth: usize) -> String {
-        let entry = |(key, value): (Expression, Expression)| {
-            format!("{}: {}", key.print(false, 0), value.print(sorted, depth + 1))
+    fn print(mut self, sorted: bool, depth: usize, out: &mut String) {
+        let entry = |(key, value): (Expression, Expression), out: &mut String| {
+            key.print(false, 0, out);
+            *out += ": ";
+            value.print(sorted, depth + 1, out);
         };
+        if let Expression::List(items) = &mut self
+            && sorted
+        {
+            items.sort_by(|a, b| order(a, b));
+            items.dedup();
+        }
         match self {
-            Expression::Bare(bare) => bare,
-            Expression::Text(text) => string(&text),
-            Expression::List(items) if sorted => sorted_list(items, depth),
-            Expression::List(items) => list(&items, depth),
-            Expression::Dict(entries) => {
-                let entries =
-                    entries.iter().map(|(key, value)| format!("{}: {}", string(key), string(value)));
-                sequence(entries.collect(), ['{', '}'], depth)
+            Expression::Bare(bare) => *out += &bare,
+            Expression::Text(text) => quote(&text, out),
+            Expression::List(items) => sequence(items, ['[', ']'], depth, out, |item, out| quote(&item, out)),
+            Expression::Dict(entries) => sequence(entries, ['{', '}'], depth, out, |(key, value), out| {
+                entry((Expression::Text(key), Expression::Text(value)), out)
+            }),
+            Expression::Nested(items) => {
+                sequence(items, ['[', ']'], depth, out, |item, out| item.print(false, depth + 1, out))
             }
-            Expression::Nested(items) => sequence(
-                items.into_iter().map(|item| item.print(false, depth + 1)).collect(),
-                ['[', ']'],
-                depth,
-            ),
-            Expression::Map(entries) => sequence(entries.into_iter().map(entry).collect(), ['{', '}'], depth),
+            Expression::Map(entries) => sequence(entries, ['{', '}'], depth, out, entry),
             Expression::Select(branches, message) if message.is_empty() => {
-                format!("select({})", sequence(branches.into_iter().map(entry).collect(), ['{', '}'], depth))
+                *out += "select(";
+                Expression::Map(branches).print(sorted, depth, out);
+                *out += ")";
             }
             Expression::Select(branches, message) => {
-                let arguments = vec![
-                    Expression::Map(branches).print(sorted, depth + 1),
-                    format!("no_match_error = {}", string(&message)),
+                let arguments = [
+                    Expression::Map(branches),
+                    Expression::Bare(format!("no_match_error = {}", string(&message))),
                 ];
-                format!("select{}", sequence(arguments, ['(', ')'], depth))
+                *out += "select";
+                sequence(arguments, ['(', ')'], depth, out, |argument, out| {
+                    argument.print(sorted, depth + 1, out)
+                });
             }
             Expression::Sum(terms) => {
                 let sign = if terms.iter().any(Expression::is_dict) { " | " } else { " + " };
-                terms.into_iter().map(|term| term.print(sorted, depth)).collect::<Vec<_>>().join(sign)
+                for (at, term) in terms.into_iter().enumerate() {
+                    *out += if at > 0 { sign } else { "" };
+                    term.print(sorted, depth, out);
+                }
             }
         }
     }
 
+    fn printed(self, sorted: bool, depth: usize) -> String {
+        let mut text = String::new();
+        self.print(sorted, depth, &mut text);
+        text
+    }
+
     /// Each label once, in its shortest form from the package of `user`.
     pub fn labels<'a>(labels: impl Iterator<Item = &'a Label>, user: &Target) -> Expression {
-        let mut seen = FxHashSet::default();
+        let mut labels: Vec<&Label> = labels.collect();
+        if labels.len() > 1 {
+            let mut seen = FxHashSet::default();
+            labels.retain(|label| seen.insert(*label));
+        }
         let short = |label: &Label| {
             let (package, name) = (label.package(), label.name());
             if package != user.label.package() {
@@ -147,9 +168,9 @@ impl Expression {
             }
             // By custom a file has no colon, and a rule has one.
             let is_file = name.contains('.') && !name.starts_with('@');
-            if is_file { name.to_owned() } else { format!(":{name}") }
+            if is_file { name.to_owned() } else { [":", name].concat() }
         };
-        Expression::strings(labels.filter(|label| seen.insert(*label)).map(short))
+        Expression::strings(labels.into_iter().map(short))
     }
 
     pub fn is_empty(&self) -> bool {
@@ -189,7 +210,7 @@ impl Rule {
         let mut attributes: Vec<_> = attributes.into_iter().filter(|(_, value)| !value.is_empty()).collect();
         let rank = |name| FIRST.iter().position(|first| *first == name).unwrap_or(FIRST.len());
         attributes.sort_by_key(|(name, _)| (*name == "deps", rank(*name)));
-        let mut text = String::with_capacity(640);
+        let mut text = String::with_capacity(1024);
         for (name, value) in attributes {
             // The order of these decides that of $(SRCS).
             let ordered = name == "srcs" && matches!(kind, "genrule" | "filegroup");
@@ -199,22 +220,29 @@ impl Rule {
             {
                 text += "    # do not sort\n";
             }
-            let value = value.print(SORTED.contains(&name) && !ordered, 1);
-            text.extend(["    ", name, " = ", &value, ",\n"]);
+            text.extend(["    ", name, " = "]);
+            value.print(SORTED.contains(&name) && !ordered, 1, &mut text);
+            text += ",\n";
         }
         Rule { kind: kind.to_owned(), name: name.to_owned(), attributes: text, ..Rule::default() }
     }
 }
 
 pub fn string(text: &str) -> String {
+    let mut quoted = String::with_capacity(text.len() + 2);
+    quote(text, &mut quoted);
+    quoted
+}
+
+fn quote(text: &str, out: &mut String) {
     let escape = |c, out: &mut String| match c {
         '"' | '\\' => out.extend(['\\', c]),
         '\n' | '\r' | '\t' => out.extend(c.escape_default()),
         _ => *out += &format!("\\{:03o}", u32::from(c)),
     };
-    let mut quoted = String::with_capacity(text.len() + text.len() / 4 + 2) + "\"";
-    crate::emit::escaped(text, |byte| matches!(byte, b'"' | b'\\' | ..b' ' | 0x7f), escape, &mut quoted);
-    quoted + "\""
+    out.push('"');
+    crate::emit::escaped(text, |byte| matches!(byte, b'"' | b'\\' | ..b' ' | 0x7f), escape, out);
+    out.push('"');
 }
 
 /// Files, then local targets, then other packages; within each, by the parts between dots and colons.
@@ -225,40 +253,49 @@ fn order(a: &str, b: &str) -> Ordering {
     phase(a).cmp(&phase(b)).then_with(by_parts).then_with(|| a.cmp(b))
 }
 
-pub fn sorted_list(mut items: Vec<String>, depth: usize) -> String {
-    items.sort_by(|a, b| order(a, b));
-    items.dedup();
-    list(&items, depth)
+pub fn sorted_list(items: Vec<String>, depth: usize) -> String {
+    Expression::List(items).printed(true, depth)
 }
 
-fn list<S: AsRef<str>>(items: &[S], depth: usize) -> String {
-    sequence(items.iter().map(|item| string(item.as_ref())).collect(), ['[', ']'], depth)
-}
-
-fn sequence(items: Vec<String>, [open, close]: [char; 2], depth: usize) -> String {
-    let mut text = String::with_capacity(items.iter().map(|item| item.len() + 4 * depth + 12).sum());
-    let indent = |depth| std::iter::repeat_n("    ", depth);
-    text.push(open);
-    if items.len() <= 1 && !items.iter().any(|item| item.contains('\n')) {
-        text.extend(items);
-    } else {
-        text.push('\n');
-        items.iter().for_each(|item| text.extend(indent(depth + 1).chain([item, ",\n"])));
-        text.extend(indent(depth));
+/// An item to a line, unless there is only one and that is a single line.
+fn sequence<T>(
+    items: impl IntoIterator<Item = T, IntoIter: ExactSizeIterator>,
+    [open, close]: [char; 2],
+    depth: usize,
+    out: &mut String,
+    print: impl Fn(T, &mut String),
+) {
+    let new_line = |depth| ["\n"].into_iter().chain(std::iter::repeat_n("    ", depth));
+    let items = items.into_iter();
+    let mut is_broken = items.len() > 1;
+    out.push(open);
+    for item in items {
+        if is_broken {
+            out.extend(new_line(depth + 1));
+        }
+        let start = out.len();
+        print(item, out);
+        if !is_broken && out[start..].contains('\n') {
+            out.insert_str(start, &new_line(depth + 1).collect::<String>());
+            is_broken = true;
+        }
+        out.extend(is_broken.then_some(','));
     }
-    text.push(close);
-    text
+    if is_broken {
+        out.extend(new_line(depth));
+    }
+    out.push(close);
 }
 
 pub fn exports(names: Vec<String>, visibility: Vec<String>) -> String {
     let names: Vec<String> =
         names.into_iter().map(|n| if n.starts_with('@') { format!(":{n}") } else { n }).collect();
     if visibility.is_empty() {
-        return format!("\nexports_files({})\n", list(&names, 0));
+        return format!("\nexports_files({})\n", Expression::List(names).printed(false, 0));
     }
     format!(
         "\nexports_files(\n    {},\n    visibility = {},\n)\n",
-        list(&names, 1),
+        Expression::List(names).printed(false, 1),
         sorted_list(visibility, 1)
     )
 }

@@ -47,11 +47,8 @@ impl Translator<'_> {
         test: Option<&Test>,
         attributes: &Attributes,
     ) -> Result<Option<Vec<Rule>>> {
-        let needs_rulegen = |test: &&Test| {
-            test.expect.is_some()
-                || test.needs.as_ref().is_some_and(|needs| needs.count > 0)
-                || target.uses_rulegen()
-        };
+        let needs_rulegen =
+            |test: &&Test| test.expect.is_some() || test.device_needs().is_some() || target.uses_rulegen();
         let of_test = test
             .filter(|test| needs_rulegen(test) || target.prebuilt().is_some())
             .and_then(|test| test.obstacle.as_deref());

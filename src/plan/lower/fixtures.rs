@@ -45,7 +45,7 @@ impl<'a> Lowering<'a> {
                 "src" => "SRC",
                 _ => "PARAM",
             };
-            let value = self.expander(test, &[]).of_test(variable, axis);
+            let value = self.maker.expander(test, &[]).of_test(variable, axis);
             Ok(format!(
                 "--{axis}={}",
                 value.with_context(|| format!("in the params of the fixture {}", fixture.label))?

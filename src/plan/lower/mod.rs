@@ -6,30 +6,30 @@ mod obstacles;
 mod sets;
 mod test;
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
-
 use anyhow::Result;
+use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
-use super::expand::Expander;
 use super::files::check_available;
-use super::{Action, ActionId, Genrule, Origins, Plan, ProgramKind, SetId, Setting, Test, Text, Work};
+use super::{Action, ActionId, Genrule, Origins, Plan, ProgramKind, SetId, Setting, Test, Work};
 use crate::graph::{Attr, Graph, Kind, Target, TargetError, TargetId, Value};
 use crate::label;
 use crate::load::{Selection, Workspace};
 use crate::spec::{Conduct, Obstacle};
+use test::TestMaker;
 
 struct Lowering<'a> {
     workspace: &'a Workspace,
     graph: &'a Graph,
+    maker: TestMaker<'a>,
     plan: Plan,
     known: Known<'a>,
 }
 
 #[derive(Default)]
 struct Known<'a> {
-    actions: FxHashMap<TargetId, ActionId>,
+    /// By target.
+    actions: Vec<Option<ActionId>>,
     /// The targets that this machine's platform rules out, and all that depend on them.
     incompatible: FxHashMap<TargetId, &'a Obstacle>,
     fixtures: FxHashMap<fixtures::Key, ActionId>,
@@ -37,37 +37,31 @@ struct Known<'a> {
     makers: Vec<Vec<ActionId>>,
     rule_sets: FxHashMap<TargetId, SetId>,
     pytest_sets: FxHashMap<String, SetId>,
-    backends: FxHashMap<&'a str, Arc<str>>,
-    no_variables: Arc<BTreeMap<String, Text>>,
-    // These three are keyed by the address of an attribute's shared value.
+    /// By the address of an attribute's shared value.
     list_sets: FxHashMap<usize, Vec<SetId>>,
-    args: FxHashMap<usize, Arc<[Text]>>,
-    envs: FxHashMap<usize, Arc<BTreeMap<String, Text>>>,
 }
 
 /// The plan for the selected tests, and for the genrules and fixtures that they need.
 pub fn lower(workspace: &Workspace, selection: &Selection) -> Result<Plan> {
     let graph = &selection.graph;
     let mut lowering = Lowering::new(workspace, graph);
-    lowering.plan.actions.reserve(selection.rules.len());
-    lowering.known.actions.reserve(selection.rules.len());
     // What is declared as a test and cannot be loaded must not leave a run green.
     let unloaded = selection.unloaded().filter(|(_, call)| call.is_test).map(|(id, _)| id);
-    for test in selection.tests().chain(unloaded) {
-        let id = lowering.action(test).map_err(|error| workspace.locate(error))?;
+    let tests: Vec<TargetId> = selection.tests().chain(unloaded).collect();
+    let made = lowering.make_ahead(&tests);
+    lowering.plan.actions.reserve(selection.rules.len());
+    for (test, made) in tests.into_iter().zip(made) {
+        let id = lowering.action_from(test, made).map_err(|error| workspace.locate(error))?;
         lowering.plan.actions[id].helper = false;
     }
-    for suite in selection.rules.iter().filter(|id| graph[**id].kind == Kind::TestSuite) {
-        let tests = graph.tests_of(*suite);
-        let tests = sorted(
-            tests
-                .iter()
-                .filter_map(|id| lowering.known.actions.get(id).copied())
-                .filter(|id| !lowering.plan.actions[*id].helper),
-        );
-        lowering.plan.suites.insert(graph[*suite].label.clone(), tests);
-    }
-    Ok(lowering.plan)
+    let Lowering { mut plan, known, .. } = lowering;
+    let suite = |id: &TargetId| {
+        let tests = graph.tests_of(*id).into_iter().filter_map(|id| known.actions[id.index()]);
+        (graph[*id].label.clone(), sorted(tests.filter(|id| !plan.actions[*id].helper).collect()))
+    };
+    let suites = selection.rules.par_iter().filter(|id| graph[**id].kind == Kind::TestSuite);
+    plan.suites = suites.map(suite).collect();
+    Ok(plan)
 }
 
 /// A plan whose last action runs a linked test, binary or file as a test.
@@ -84,8 +78,7 @@ pub fn lower_program(workspace: &Workspace, graph: &Graph, id: TargetId) -> Resu
     Ok(lowering.plan)
 }
 
-fn sorted(ids: impl IntoIterator<Item = usize>) -> Vec<usize> {
-    let mut ids: Vec<usize> = ids.into_iter().collect();
+fn sorted(mut ids: Vec<usize>) -> Vec<usize> {
     ids.sort_unstable();
     ids.dedup();
     ids
@@ -119,28 +112,55 @@ impl<'a> Lowering<'a> {
         Lowering {
             workspace,
             graph,
+            maker: TestMaker::new(workspace, graph),
             plan: Plan { setting, ..Plan::default() },
-            known: Known { incompatible: obstacles::incompatible(graph), ..Known::default() },
+            known: Known {
+                actions: vec![None; graph.len()],
+                incompatible: obstacles::incompatible(graph),
+                ..Known::default()
+            },
         }
     }
 
+    /// Side by side, the tests that use no other action. One that fails is lowered again in its turn.
+    fn make_ahead(&self, tests: &[TargetId]) -> Vec<Option<Box<Test>>> {
+        let make = |maker: &mut TestMaker<'a>, id: &TargetId| {
+            let target = &self.graph[*id];
+            let stands_alone = [Attr::Fixtures, Attr::Checks, Attr::Reference]
+                .iter()
+                .all(|attr| target.get(*attr).is_none());
+            let is_free = !self.known.incompatible.contains_key(id) && check_available(target).is_ok();
+            (stands_alone && is_free).then(|| maker.test(target, &[]).ok().map(Box::new))?
+        };
+        tests
+            .par_iter()
+            .with_min_len(256)
+            .map_init(|| TestMaker::new(self.workspace, self.graph), make)
+            .collect()
+    }
+
     fn action(&mut self, id: TargetId) -> Result<ActionId> {
-        if let Some(done) = self.known.actions.get(&id) {
-            return Ok(*done);
+        self.action_from(id, None)
+    }
+
+    fn action_from(&mut self, id: TargetId, made: Option<Box<Test>>) -> Result<ActionId> {
+        if let Some(done) = self.known.actions[id.index()] {
+            return Ok(done);
         }
         let target = &self.graph[id];
-        let lowered = match self.known.incompatible.get(&id) {
-            Some(obstacle) => Err(Obstacle::clone(obstacle).into()),
+        let lowered = match (made, self.known.incompatible.get(&id)) {
+            (Some(test), _) => self.with_inputs(target, Work::Test(test)),
+            (_, Some(obstacle)) => Err(Obstacle::clone(obstacle).into()),
             // A prebuilt file would run it without the tags that its macro gives it.
-            None if target.call().is_some() => Err(obstacles::of_call(target)),
-            None => self.lower(target),
+            _ if target.call().is_some() => Err(obstacles::of_call(target)),
+            _ => self.lower(target),
         };
         let action = match lowered.map_err(anyhow::Error::downcast) {
             Ok(action) => action,
             Err(Ok(obstacle)) if target.kind != Kind::Genrule => self.stopped(target, obstacle),
             Err(error) => return Err(blame(target, error.map_or_else(|error| error, Into::into))),
         };
-        self.known.actions.insert(id, self.plan.actions.len());
+        self.known.actions[id.index()] = Some(self.plan.actions.len());
         self.plan.actions.push(action);
         Ok(self.plan.actions.len() - 1)
     }
@@ -151,51 +171,42 @@ impl<'a> Lowering<'a> {
             let cmd = target.text(Attr::CmdBash).or(target.text(Attr::Cmd)).unwrap_or_default();
             let outs = target.labels(Attr::Outs).iter().map(|out| out.path()).collect();
             let never_cached = Conduct::of(target.tags()).is_ok_and(|conduct| conduct.never_cached);
-            let genrule = Genrule { script: self.expander(target, &[]).script(cmd)?, outs, never_cached };
-            return self.with_inputs(target, Work::Genrule(genrule));
+            let genrule =
+                Genrule { script: self.maker.expander(target, &[]).script(cmd)?, outs, never_cached };
+            return self.with_inputs(target, Work::Genrule(Box::new(genrule)));
         }
         let fixtures = self.fixtures_of(target, target)?;
         let test = self.test(target, fixtures)?;
         self.with_inputs(target, Work::Test(Box::new(test)))
     }
 
-    fn expander<'b>(&self, target: &'b Target, fixtures: &'b [String]) -> Expander<'b>
-    where
-        'a: 'b,
-    {
-        Expander {
-            graph: self.graph,
-            target,
-            settings: &self.workspace.settings,
-            defines: &self.workspace.options.defines,
-            fixtures,
-        }
+    fn test(&mut self, target: &'a Target, fixtures: Vec<ActionId>) -> Result<Test> {
+        let names: Vec<String> =
+            fixtures.iter().map(|id| self.plan.actions[*id].label.name().to_owned()).collect();
+        let test = self.maker.test(target, &names)?;
+        Ok(Test { judging: self.judging(&self.maker.expander(target, &names))?, fixtures, ..test })
     }
 
     /// A test also waits for the genrules of its fixtures and its reference.
     fn with_inputs(&mut self, target: &Target, work: Work) -> Result<Action> {
-        let mut action = Action {
-            label: target.label.clone(),
-            inputs: Vec::new(),
-            after: Vec::new(),
-            helper: false,
-            work,
-        };
+        let mut action = Action::new(target.label.clone(), work);
         let mut inputs = Vec::new();
         if target.kind.is_other() {
             inputs.push(self.rule_set(self.graph.linked(&target.label))?);
         } else {
             for attr in [Attr::Srcs, Attr::Deps, Attr::Data, Attr::Tools, Attr::Teardown] {
-                inputs.extend_from_slice(self.sets_of(target.labels(attr))?);
+                let sets = self.sets_of(target.labels(attr))?;
+                inputs.reserve_exact(sets.len());
+                inputs.extend_from_slice(sets);
             }
         }
         if let Some(test) = action.test().filter(|test| test.program.kind == ProgramKind::Pytest) {
             inputs.push(self.pytest_set(label::parent(&test.program.path)));
         }
-        let used = action.fixtures().iter().copied().chain(action.test().and_then(Test::reference));
-        let of_fixtures = used.flat_map(|id| &self.plan.actions[id].after);
-        action.after =
-            sorted(inputs.iter().flat_map(|set| &self.known.makers[*set]).chain(of_fixtures).copied());
+        let of_fixtures = action.used().flat_map(|id| &self.plan.actions[id].after);
+        action.after = sorted(
+            inputs.iter().flat_map(|set| &self.known.makers[*set]).chain(of_fixtures).copied().collect(),
+        );
         action.inputs = sorted(inputs);
         Ok(action)
     }

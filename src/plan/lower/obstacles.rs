@@ -29,13 +29,7 @@ pub fn of_call(target: &Target) -> anyhow::Error {
 
 impl<'a> Lowering<'a> {
     pub fn stopped(&mut self, target: &'a Target, obstacle: Obstacle) -> Action {
-        let test = Test { obstacle: Some(Box::new(obstacle)), ..self.outline(target) };
-        Action {
-            label: target.label.clone(),
-            inputs: Vec::new(),
-            after: Vec::new(),
-            helper: false,
-            work: Work::Test(Box::new(test)),
-        }
+        let test = Test { obstacle: Some(Box::new(obstacle)), ..self.maker.outline(target) };
+        Action::new(target.label.clone(), Work::Test(Box::new(test)))
     }
 }

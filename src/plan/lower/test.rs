@@ -7,25 +7,52 @@ use anyhow::{Context, Result};
 use rustc_hash::FxHashMap;
 use serde::Deserialize;
 
-use super::Lowering;
 use crate::device::Facts;
-use crate::graph::{Attr, Target, Value};
+use crate::graph::{Attr, Graph, Target, Texts, Value};
+use crate::load::Workspace;
 use crate::plan::expand::Expander;
-use crate::plan::{ActionId, Invocation, Program, ProgramKind, Test, Text, commands};
+use crate::plan::{Invocation, Program, ProgramKind, Test, Text, commands};
 use crate::spec::{DeviceOverride, Size, param_text};
 
-impl<'a> Lowering<'a> {
-    pub fn test(&mut self, target: &'a Target, fixtures: Vec<ActionId>) -> Result<Test> {
-        let names: Vec<String> =
-            fixtures.iter().map(|id| self.plan.actions[*id].label.name().to_owned()).collect();
-        let expander = self.expander(target, &names);
+/// Knows nothing of the plan, so that several can work side by side.
+pub struct TestMaker<'a> {
+    workspace: &'a Workspace,
+    graph: &'a Graph,
+    backends: FxHashMap<&'a str, Arc<str>>,
+    // Not `Arc::default()`, whose one counter all threads would fight over.
+    no_texts: Texts,
+    no_args: Arc<[Text]>,
+    no_variables: Arc<BTreeMap<String, Text>>,
+    // These two are keyed by the address of an attribute's shared value.
+    args: FxHashMap<usize, Arc<[Text]>>,
+    envs: FxHashMap<usize, Arc<BTreeMap<String, Text>>>,
+}
+
+impl<'a> TestMaker<'a> {
+    pub fn new(workspace: &'a Workspace, graph: &'a Graph) -> TestMaker<'a> {
+        let (backends, no_variables, args, envs) = Default::default();
+        let (no_texts, no_args) = (Vec::new().into(), Vec::new().into());
+        TestMaker { workspace, graph, backends, no_texts, no_args, no_variables, args, envs }
+    }
+
+    pub fn expander<'b>(&self, target: &'b Target, fixtures: &'b [String]) -> Expander<'b>
+    where
+        'a: 'b,
+    {
+        let Workspace { settings, options, .. } = self.workspace;
+        Expander { graph: self.graph, target, settings, defines: &options.defines, fixtures }
+    }
+
+    /// All of a test but what refers to other actions. `fixtures` are the names of those that it uses.
+    pub fn test(&mut self, target: &'a Target, fixtures: &[String]) -> Result<Test> {
+        let expander = self.expander(target, fixtures);
         let (args, env) = (target.texts(Attr::Args), target.dict(Attr::Env));
         // Without "$(", a value means the same in every test that has it.
         let shared = |text: &str| !text.contains("$(");
-        let args = remembered(&mut self.known.args, args.as_ptr() as usize, || {
+        let args = remembered(&mut self.args, args.as_ptr() as usize, || {
             Ok((expander.args(args)?.into(), args.iter().all(|arg| shared(arg))))
         })?;
-        let env = remembered(&mut self.known.envs, env.as_ptr() as usize, || {
+        let env = remembered(&mut self.envs, env.as_ptr() as usize, || {
             let variables = env.iter().map(|(name, value)| expander.variable(name, value));
             Ok((Arc::new(variables.collect::<Result<_>>()?), env.iter().all(|(_, value)| shared(value))))
         })?;
@@ -42,8 +69,6 @@ impl<'a> Lowering<'a> {
             overrides: device_overrides(&expander).context("in an override for a device")?,
             compile: commands::compile(&expander)?.map(Box::new),
             wrapper: commands::wrapper(&expander)?.map(Box::new),
-            judging: self.judging(&expander)?,
-            fixtures,
             ..self.outline(target)
         })
     }
@@ -51,12 +76,16 @@ impl<'a> Lowering<'a> {
     /// What selects and places the test, with nothing to run.
     pub fn outline(&mut self, target: &'a Target) -> Test {
         let texts = |attr| {
-            if let Some(Value::Texts(texts)) = target.get(attr) { texts.clone() } else { Arc::default() }
+            if let Some(Value::Texts(texts)) = target.get(attr) {
+                texts.clone()
+            } else {
+                self.no_texts.clone()
+            }
         };
         Test {
             program: Program::new(ProgramKind::Command, String::new()),
-            args: Arc::default(),
-            env: self.known.no_variables.clone(),
+            args: self.no_args.clone(),
+            env: self.no_variables.clone(),
             tags: texts(Attr::Tags),
             size: target.size(),
             timeout_s: target.timeout_s(),
@@ -66,7 +95,7 @@ impl<'a> Lowering<'a> {
             shards: None,
             backend: target
                 .backend()
-                .map(|name| self.known.backends.entry(name).or_insert_with(|| name.into()).clone()),
+                .map(|name| self.backends.entry(name).or_insert_with(|| name.into()).clone()),
             needs: target.needs.clone(),
             overrides: Vec::new(),
             expect: target.expect.clone(),
