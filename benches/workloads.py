@@ -135,7 +135,7 @@ def make_sleepers(root: Path, seed: int) -> float:
     build, ctest = OUR_MACRO + "\n", ""
     for at, (count, seconds) in enumerate(tests):
         needs = f'backends = ["cuda"], devices = {count}, auto_args = False'
-        build += f'suite(name = "t{at}", srcs = ["sleep.sh"], {needs}, args = ["{seconds}"])\n'
+        build += f'suite(name = "t{at:02}", srcs = ["sleep.sh"], {needs}, args = ["{seconds}"])\n'
         ctest += f"add_test(t{at} {root}/sleep.sh {seconds})\n"
         ctest += f'set_tests_properties(t{at} PROPERTIES RESOURCE_GROUPS "{count},gpus:1")\n'
     write(root / "BUILD", build)

@@ -37,16 +37,21 @@ pub fn ninja(emission: &Emission, regenerate: &[String], definitions: &BTreeSet<
         .map(|(name, tests)| (format!("backend/{}", name.replace(['/', '\n', '\r'], "_")), tests));
     let suites = plan.suites.iter().map(|(label, tests)| (label.to_string(), tests));
     let groups: Vec<_> = suites.chain(backends).chain([("all".to_owned(), &all)]).collect();
-    let offsets = steps.add_groups(&groups.iter().map(|(_, tests)| &tests[..]).collect::<Vec<_>>())?;
-    let groups: Vec<_> = groups.iter().zip(offsets).collect();
-    let groups =
-        in_pieces(&groups, |((name, tests), at), out| target(name, &spaced(tests), &at.to_string(), out))?;
-
-    let actions = render_steps(plan, |id, action, out| {
-        let (step, at, label) = (&spaced(&[id])[1..], &steps.offsets[id].to_string(), action.label.as_str());
-        of_action.fill([step, &spaced(&action.after), at, &value(label)], out)?;
-        action.test().map_or(Ok(()), |_| target(label, step, at, out))
-    })?;
+    let offsets = std::mem::take(&mut steps.offsets);
+    let render_groups = || {
+        let places =
+            steps.add_groups(&groups.iter().map(|(_, tests)| &tests[..]).collect::<Vec<_>>(), &offsets)?;
+        let groups: Vec<_> = groups.iter().zip(places).collect();
+        in_pieces(&groups, |((name, tests), at), out| target(name, &spaced(tests), &at.to_string(), out))
+    };
+    let render_actions = || {
+        render_steps(plan, |id, action, out| {
+            let (step, at, label) = (&spaced(&[id])[1..], &offsets[id].to_string(), action.label.as_str());
+            of_action.fill([step, &spaced(&action.after), at, &value(label)], out)?;
+            action.test().map_or(Ok(()), |_| target(label, step, at, out))
+        })
+    };
+    let (groups, actions) = rayon::join(render_groups, render_actions);
 
     let regenerate = words::join(regenerate);
     ensure!(
@@ -63,14 +68,16 @@ pub fn ninja(emission: &Emission, regenerate: &[String], definitions: &BTreeSet<
         vec![name.clone()],
         vec![value(&regenerate)],
         definitions,
-        actions,
-        groups,
+        actions?,
+        groups?,
     ])?);
     Ok([("build.ninja".to_owned(), file), (name, content)].into())
 }
 
 fn value(text: &str) -> String {
-    text.replace('$', "$$")
+    let mut value = String::with_capacity(text.len());
+    super::escaped(text, |byte| byte == b'$', |_, out| *out += "$$", &mut value);
+    value
 }
 
 fn path(text: &str) -> String {

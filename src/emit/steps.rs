@@ -43,11 +43,8 @@ impl Steps {
     }
 
     /// Returns the offset of each.
-    pub fn add_groups(&mut self, groups: &[&[ActionId]]) -> Result<Vec<usize>> {
-        let offsets = std::mem::take(&mut self.offsets);
-        let added = self.push(groups, |tests| <Line>::Group(tests.iter().map(|id| offsets[*id]).collect()));
-        self.offsets = offsets;
-        added
+    pub fn add_groups(&mut self, groups: &[&[ActionId]], offsets: &[usize]) -> Result<Vec<usize>> {
+        self.push(groups, |tests| <Line>::Group(tests.iter().map(|id| offsets[*id]).collect()))
     }
 
     /// The name holds a hash, so that a command can never read offsets meant for another file.

@@ -18,6 +18,9 @@ use crate::load::{Selection, Workspace};
 use crate::spec::{Conduct, Obstacle};
 use test::TestMaker;
 
+/// Few enough tests to stay in the processor's cache.
+const BATCH: usize = 4096;
+
 struct Lowering<'a> {
     workspace: &'a Workspace,
     graph: &'a Graph,
@@ -48,11 +51,22 @@ pub fn lower(workspace: &Workspace, selection: &Selection) -> Result<Plan> {
     // What is declared as a test and cannot be loaded must not leave a run green.
     let unloaded = selection.unloaded().filter(|(_, call)| call.is_test).map(|(id, _)| id);
     let tests: Vec<TargetId> = selection.tests().chain(unloaded).collect();
-    let made = lowering.make_ahead(&tests);
+    let incompatible = lowering.known.incompatible.clone();
+    let make =
+        |tests: Option<&[TargetId]>| make_ahead(workspace, graph, &incompatible, tests.unwrap_or_default());
     lowering.plan.actions.reserve(selection.rules.len());
-    for (test, made) in tests.into_iter().zip(made) {
-        let id = lowering.action_from(test, made).map_err(|error| workspace.locate(error))?;
-        lowering.plan.actions[id].helper = false;
+    // While one batch joins the plan, which must happen in order, the next is made.
+    let (mut batches, mut made) = (tests.chunks(BATCH), Vec::new());
+    loop {
+        let add = |(test, made)| {
+            lowering.action_from(test, made).map(|id| lowering.plan.actions[id].helper = false)
+        };
+        let (added, next) = rayon::join(|| made.into_iter().try_for_each(add), || make(batches.next()));
+        added.map_err(|error| workspace.locate(error))?;
+        made = next;
+        if made.is_empty() {
+            break;
+        }
     }
     let Lowering { mut plan, known, .. } = lowering;
     let suite = |id: &TargetId| {
@@ -62,6 +76,23 @@ pub fn lower(workspace: &Workspace, selection: &Selection) -> Result<Plan> {
     let suites = selection.rules.par_iter().filter(|id| graph[**id].kind == Kind::TestSuite);
     plan.suites = suites.map(suite).collect();
     Ok(plan)
+}
+
+/// Side by side, those of `tests` that use no other action. One that fails is lowered again in its turn.
+fn make_ahead<'a>(
+    workspace: &'a Workspace,
+    graph: &'a Graph,
+    incompatible: &FxHashMap<TargetId, &Obstacle>,
+    tests: &[TargetId],
+) -> Vec<(TargetId, Option<Box<Test>>)> {
+    let make = |maker: &mut TestMaker<'a>, id: &TargetId| {
+        let target = &graph[*id];
+        let stands_alone =
+            [Attr::Fixtures, Attr::Checks, Attr::Reference].iter().all(|attr| target.get(*attr).is_none());
+        let is_free = stands_alone && !incompatible.contains_key(id) && check_available(target).is_ok();
+        (*id, is_free.then(|| maker.test(target, &[]).ok().map(Box::new)).flatten())
+    };
+    tests.par_iter().with_min_len(256).map_init(|| TestMaker::new(workspace, graph), make).collect()
 }
 
 /// A plan whose last action runs a linked test, binary or file as a test.
@@ -120,23 +151,6 @@ impl<'a> Lowering<'a> {
                 ..Known::default()
             },
         }
-    }
-
-    /// Side by side, the tests that use no other action. One that fails is lowered again in its turn.
-    fn make_ahead(&self, tests: &[TargetId]) -> Vec<Option<Box<Test>>> {
-        let make = |maker: &mut TestMaker<'a>, id: &TargetId| {
-            let target = &self.graph[*id];
-            let stands_alone = [Attr::Fixtures, Attr::Checks, Attr::Reference]
-                .iter()
-                .all(|attr| target.get(*attr).is_none());
-            let is_free = !self.known.incompatible.contains_key(id) && check_available(target).is_ok();
-            (stands_alone && is_free).then(|| maker.test(target, &[]).ok().map(Box::new))?
-        };
-        tests
-            .par_iter()
-            .with_min_len(256)
-            .map_init(|| TestMaker::new(self.workspace, self.graph), make)
-            .collect()
     }
 
     fn action(&mut self, id: TargetId) -> Result<ActionId> {
