@@ -172,7 +172,14 @@ def e2e_test_suite(
     modes = _as_dict("modes", modes or {})
     if modes and "mode" in (params or {}):
         fail("modes makes the axis \"mode\", so params cannot have it too")
-    variants = combinations(_as_dict("params", params or {}) | ({"mode": modes.keys()} if modes else {}))
+    pairs = 0
+    for _, listed in matrix:
+        pairs += len(listed)
+
+    # A test_suite with no tests would stand for every test of the package.
+    if not pairs:
+        fail("the suite %r has no tests: no backend has a source" % name)
+    variants = combinations(_as_dict("params", params or {}) | ({"mode": modes.keys()} if modes else {}), pairs)
     common = _with_commands(kwargs, runner, compile)
     tags = _as_list("tags", tags or [])
     args = args if type(args) == "select" else _as_list("args", args or [])
@@ -212,10 +219,6 @@ def e2e_test_suite(
                 sources = row_sources,
                 suffix = variant.suffix + ending,
             ))
-
-    # A test_suite with no tests would stand for every test of the package.
-    if not sources:
-        fail("the suite %r has no tests: no backend has a source" % name)
 
     sections = {"exclude": exclude, "include": include, "known_failing": known_failing, "overrides": overrides}
     entries = _mode_entries(modes) + check_entries(_as_list("checks", checks or []), {})

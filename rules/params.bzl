@@ -18,6 +18,8 @@ _RESERVED = [
     "vendor",
 ]
 
+_MOST_CELLS = 1000000
+
 def _choices(key, values):
     """One dict for each choice of an entry: axis -> (id, value)."""
     together = type(key) == "tuple"
@@ -54,17 +56,24 @@ def _choices(key, values):
         ))
     return choices
 
-def combinations(params):
+def combinations(params, times):
     """Multiplies the entries of `params`.
 
     Args:
       params: an axis, or a tuple of axes that move together, to a list of
         values or a dict from ids to values.
+      times: how many tests the suite has for each combination.
 
     Returns:
       A struct for each combination: the `suffix` of its tests' names, its
       `values` by axis, their quoted `flags`, and `axes`, which holds each one's id and text.
     """
+    cells = times
+    for values in params.values():
+        cells *= len(values) if type(values) in ("dict", "list", "range", "tuple") else 1
+    if cells > _MOST_CELLS:
+        fail("the matrix has %d cells, more than the limit of %d" % (cells, _MOST_CELLS))
+
     result = [struct(suffix = "", values = {}, flags = [], axes = {})]
     for key, values in params.items():
         choices = _choices(key, values)

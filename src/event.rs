@@ -197,6 +197,8 @@ pub enum Code {
     Machine = 36,
     /// How one step tells CTest that its test was skipped.
     Skipped = 77,
+    /// Only of a built-in check. As a program that cannot start, which no known failure covers.
+    CannotCheck = 126,
 }
 
 /// All that a run did.

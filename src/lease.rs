@@ -13,9 +13,9 @@ use std::fs::{self, File, OpenOptions, Permissions, TryLockError};
 use std::io;
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 
 use crate::file;
 
@@ -23,6 +23,8 @@ const LONGEST_NOTE: usize = 512;
 
 /// A run that is next says so at every try. One that has fallen silent, as after Ctrl-Z, is passed.
 const SILENCE: Duration = Duration::from_secs(2);
+
+const PATIENCE: Duration = Duration::from_secs(10);
 
 /// One process's view of the resources that it may want.
 pub struct Leases {
@@ -44,14 +46,13 @@ struct Lock {
 
 impl Leases {
     pub fn open(keys: &[Vec<String>]) -> Result<Leases> {
-        let open = |key: &String| {
-            let [lease, busy, queue] = ["lease", "busy", "queue"].map(|role| open_lock(key, role));
-            Ok(Lock { key: key.clone(), lease: lease?, busy: busy?, queue: queue?, queued: false, users: 0 })
-        };
         let user =
             std::env::var("USER").unwrap_or_else(|_| format!("uid {}", rustix::process::getuid().as_raw()));
         Ok(Leases {
-            resources: keys.iter().map(|keys| keys.iter().map(open).collect()).collect::<Result<_>>()?,
+            resources: keys
+                .iter()
+                .map(|keys| keys.iter().map(|key| Lock::open(key)).collect())
+                .collect::<Result<_>>()?,
             standing: None,
             who: format!("pid {} of {user}", std::process::id()),
         })
@@ -159,7 +160,17 @@ impl Leases {
 }
 
 impl Lock {
+    fn open(key: &str) -> Result<Lock> {
+        let [lease, busy, queue] = ["lease", "busy", "queue"].map(|role| open_lock(key, role));
+        Ok(Lock { key: key.to_owned(), lease: lease?, busy: busy?, queue: queue?, queued: false, users: 0 })
+    }
+
     fn take(&mut self) -> Result<bool> {
+        // Their owner can remove the files, as systemd does at a logout. Nobody would see a lock on those.
+        let is_removed = |file: &File| file.metadata().is_ok_and(|meta| meta.nlink() == 0);
+        if self.users == 0 && [&self.lease, &self.busy, &self.queue].into_iter().any(is_removed) {
+            *self = Lock::open(&self.key)?;
+        }
         let passing = !self.queued && try_lock(&self.queue)?;
         let is_silent = || {
             self.queue
@@ -199,7 +210,12 @@ fn write_note(file: &File, note: &str) {
 /// Marks a leased resource as in use, for as long as this file or a child's copy of it is open.
 pub fn occupy(key: &str) -> Result<File> {
     let busy = open_lock(key, "busy")?;
-    busy.lock_shared()?;
+    // A run that looks at the file has it for a moment. Whoever keeps it must not hang the worker.
+    let start = Instant::now();
+    while let Err(refusal) = busy.try_lock_shared() {
+        ensure!(start.elapsed() < PATIENCE, "cannot mark {key} as busy: {refusal}");
+        std::thread::sleep(Duration::from_millis(1));
+    }
     rustix::io::fcntl_setfd(&busy, rustix::io::FdFlags::empty())?;
     Ok(busy)
 }

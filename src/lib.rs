@@ -8,6 +8,8 @@
 //!
 //! A module imports only from those above it in this list, and a test holds that.
 
+mod limits; // How large input may be.
+
 mod suggest; // "Did you mean" for misspelt names.
 
 mod memo; // Work that is done once for many threads.
@@ -22,7 +24,7 @@ mod device; // Inventory, needs, and the environment that pins a test. No I/O.
 
 mod spec; // Plain data that a definition states.
 
-mod process; // Start, watch and reap one process tree.
+mod process; // Start, watch and reap one process tree, and cap this process.
 
 mod probe; // Ask the drivers, each in a child process with a deadline.
 

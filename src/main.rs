@@ -1,8 +1,5 @@
 //! The `rulegen` command.
 
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 fn main() -> std::process::ExitCode {
     rulegen::cli::main()
 }

@@ -13,8 +13,8 @@ use crate::event::Code;
 
 use crate::label::Pattern;
 use crate::load::{OUTPUT_FOLDER, OUTPUT_MARKER, Options, Selection, Workspace};
-use crate::run;
 use crate::spec::{Filter, words};
+use crate::{file, run};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -80,6 +80,9 @@ pub fn emit(args: Args) -> Result {
     }
 
     let default = layout.root.join(OUTPUT_FOLDER).join(args.format.name());
+    if args.out.is_none() && !args.in_place {
+        file::refuse_links(&layout.root.join(OUTPUT_FOLDER), args.format.name())?;
+    }
     let folder =
         if args.in_place { layout.root.clone() } else { resolve(args.out.as_ref().unwrap_or(&default))? };
     if !args.in_place {

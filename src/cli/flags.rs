@@ -198,7 +198,7 @@ impl Select {
         let is_last_failed = self.narrow.last_failed && self.patterns.is_empty();
         if is_last_failed {
             // Only their packages are loaded. A `manual` test among them was once asked for by name.
-            let failures = self.narrow.failures(&workspace.layout.root);
+            let failures = self.narrow.failures(&workspace.layout.root)?;
             let packages: BTreeSet<&str> = failures.labels().map(Label::package).collect();
             let packages = packages.into_iter().filter(|package| workspace.layout.is_package(package));
             patterns = packages

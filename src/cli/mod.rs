@@ -29,6 +29,7 @@ use clap::{Parser, Subcommand};
 
 use crate::device::Driver;
 use crate::event::Code;
+use crate::process::{self, Halt};
 
 /// Runs one test suite on every backend and device that a machine really has.
 #[derive(Parser)]
@@ -119,22 +120,32 @@ fn fail<T>(code: Code, message: impl std::fmt::Display) -> Result<T> {
 
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
-    let thread = std::thread::Builder::new().stack_size(crate::load::STACK_SIZE);
-    let outcome = match cli.command {
+    let outcome = match &cli.command {
         // These evaluate no Starlark, and start often.
-        Command::Exec(_) | Command::Worker { .. } | Command::Examine { .. } | Command::AskDriver { .. } => {
-            dispatch(cli)
-        }
-        _ => thread
-            .spawn(|| dispatch(cli))
-            .blame(Code::Machine)
-            .and_then(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))),
+        Command::Exec(_) | Command::Worker { .. } | Command::AskDriver { .. } => dispatch(cli),
+        _ => supervised(cli),
     };
     let code = outcome.unwrap_or_else(|Failure { code, error }| {
         let _ = writeln!(io::stderr(), "{} {error:#}", console::style("error:").for_stderr().red().bold());
         code
     });
     ExitCode::from(code as u8)
+}
+
+fn supervised(cli: Cli) -> Result {
+    let obituary = if let Command::Run(args) = &cli.command { Some(args.obituary()) } else { None };
+    let blame =
+        if matches!(cli.command, Command::Examine { .. }) { Code::CannotCheck } else { Code::Definitions };
+    process::supervise(|| dispatch(cli)).unwrap_or_else(|halt| {
+        let halted = match halt {
+            // The run that has stopped a check says why.
+            Halt::Interrupted if blame == Code::CannotCheck => Ok(Code::Interrupted),
+            Halt::Interrupted => fail(Code::Interrupted, "interrupted"),
+            Halt::Excess(message) => fail(blame, message),
+            Halt::NoThread(error) => Err(error).context("cannot start").blame(Code::Machine),
+        };
+        halted.inspect_err(|failure| obituary.iter().for_each(|write| write(failure)))
+    })
 }
 
 fn dispatch(cli: Cli) -> Result {
@@ -156,17 +167,7 @@ fn dispatch(cli: Cli) -> Result {
         Command::Discover(args) => discover::discover(args),
         Command::Accept(args) => accept::accept(args),
         Command::Bundle(args) => bundle::bundle(args),
-        Command::Examine { dossier } => {
-            let objections = serde_json::from_str::<crate::judge::Dossier>(&dossier)?
-                .objections()
-                .unwrap_or_else(|error| {
-                    eprintln!("{error:#}");
-                    // As a program that cannot start, which no known failure covers.
-                    std::process::exit(126)
-                });
-            print(|out| objections.iter().try_for_each(|objection| writeln!(out, "{objection}")))?;
-            Ok(if objections.is_empty() { Code::Success } else { Code::TestsFailed })
-        }
+        Command::Examine { dossier } => examine(&dossier),
         Command::Init(args) => init::init(args),
         Command::Exec(args) => exec::exec(args),
         Command::Worker { zygote } => {
@@ -174,6 +175,13 @@ fn dispatch(cli: Cli) -> Result {
         }
         Command::AskDriver { driver, check } => crate::probe::answer(&Driver::new(&driver), check.as_deref()),
     }
+}
+
+fn examine(dossier: &str) -> Result {
+    let objections =
+        serde_json::from_str::<crate::judge::Dossier>(dossier)?.objections().blame(Code::CannotCheck)?;
+    print(|out| objections.iter().try_for_each(|objection| writeln!(out, "{objection}")))?;
+    Ok(if objections.is_empty() { Code::Success } else { Code::TestsFailed })
 }
 
 /// Writes to standard output. A reader that has had enough is not a failure.

@@ -32,8 +32,8 @@ pub struct Narrow {
 }
 
 impl Narrow {
-    pub fn failures(&self, root: &Path) -> Failures {
-        Failures::read(&self.beside.as_deref().unwrap_or(root).join(OUTPUT_FOLDER))
+    pub fn failures(&self, root: &Path) -> Result<Failures> {
+        Failures::read(&self.beside.as_deref().unwrap_or(root).join(OUTPUT_FOLDER)).blame(Code::Machine)
     }
 
     pub fn apply(&self, workspace: &Workspace, selection: &mut Selection) -> Result<()> {
@@ -61,7 +61,7 @@ impl Narrow {
             .map(|shard| (shard, shard.deal(&mut tests, |id| (graph[*id].backend(), &graph[*id].label))));
         // After the deal, since the failures differ from one shard's run to the next.
         if self.last_failed {
-            let failures = self.failures(&workspace.layout.root);
+            let failures = self.failures(&workspace.layout.root)?;
             tests.retain(|id| failures.has(&graph[*id].label));
         }
         tests.sort_unstable();
@@ -87,7 +87,7 @@ impl Narrow {
         portion.shard =
             self.shard.map(|shard| (shard, shard.deal(tests, describe))).or(plan.setting.shard.clone());
         if self.last_failed {
-            let failures = self.failures(root);
+            let failures = self.failures(root)?;
             tests.retain(|id| failures.has(&plan.actions[*id].label));
         }
         Ok(())

@@ -28,7 +28,7 @@ pub struct Args {
     files: Files,
 }
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Reports")]
 pub struct Files {
     /// Write the results as JSON

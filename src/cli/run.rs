@@ -11,7 +11,7 @@ use regex::Regex;
 use super::flags::{Devices, Require, Select};
 use super::fleet::FleetFlags;
 use super::report::Files;
-use super::{Blame, Result, fail, print};
+use super::{Blame, Failure, Result, fail, print};
 use crate::cache::Store;
 use crate::device::{ByteSize, Decision, Machine};
 use crate::emit::PLAN_FILE;
@@ -22,7 +22,7 @@ use crate::process::Signals;
 use crate::report::{self, Circumstances, Merge, Results, Terminal, TestOutput};
 use crate::run::{self, Failures, History, Options, PerTest, Run, RunFolder};
 use crate::spec::{Filter, Fleet, Portion, Promises};
-use crate::{git, judge, suggest};
+use crate::{file, git, judge, suggest};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -146,12 +146,23 @@ pub fn run(mut args: Args) -> Result {
     args.select.narrow.beside = args.output_dir.as_deref().map(super::emit::resolve).transpose()?;
     let mut reported = false;
     run_and_report(&args, &mut reported).inspect_err(|failure| {
-        // The reports of an earlier run must not stand for this one.
-        if !reported && failure.code != Code::Usage {
-            let results = Results::of_failure(failure.code, &failure.error, args.select.lane.clone());
-            let _ = args.files.write(&Merge::of_one(&results, failure.code), &|| results.json());
+        if !reported {
+            args.obituary()(failure);
         }
     })
+}
+
+impl Args {
+    /// Writes the reports of a run that could not be made, so that an earlier run's do not stand for it.
+    pub(super) fn obituary(&self) -> impl Fn(&Failure) + use<> {
+        let (files, lane) = (self.files.clone(), self.select.lane.clone());
+        move |Failure { code, error }| {
+            if *code != Code::Usage && files.check().is_ok() {
+                let results = Results::of_failure(*code, error, lane.clone());
+                let _ = files.write(&Merge::of_one(&results, *code), &|| results.json());
+            }
+        }
+    }
 }
 
 fn run_and_report(args: &Args, reported: &mut bool) -> Result {
@@ -329,6 +340,11 @@ fn options(args: &Args, plan: &Plan, root: &Path, output: &Path, folder: &Path) 
     let test_env = test.env.iter().filter_map(assignment).collect();
     if test.run_under.as_ref().is_some_and(|command| command.starts_with("//")) {
         return Err(anyhow!("--run_under takes a command, not a label")).blame(Code::Usage);
+    }
+    if args.cache.cache && args.cache.cache_dir.is_none() {
+        file::refuse_links(output, "cache")
+            .context("--cache-dir puts the cache elsewhere")
+            .blame(Code::Machine)?;
     }
     let setup = Setup {
         test_args: test.args.clone(),

@@ -27,6 +27,11 @@ impl Pinning {
         devices.iter().filter_map(id).collect::<Vec<_>>().join(",")
     }
 
+    /// Whether one of the variables of [`Pinning::env`] picks devices. The others pick Vulkan's drivers.
+    pub fn is_mask(variable: &str) -> bool {
+        !variable.starts_with("VK_")
+    }
+
     pub fn env(&self, needs: &Needs, devices: &[&Device]) -> BTreeMap<String, String> {
         let drivers = needs.usable_drivers();
         let selectors = |driver: &Driver| -> Vec<&str> {

@@ -47,11 +47,7 @@ impl Templates {
         }
         for (name, text) in BUILT_IN {
             let path = format!("{FOLDER}/{name}.hbs");
-            let text = if layout.is_file(&path) {
-                layout.read(&path)?.replace("\r\n", "\n")
-            } else {
-                text.to_owned()
-            };
+            let text = if layout.is_file(&path) { layout.read(&path)? } else { text.to_owned() };
             registry.register_template_string(name, text).with_context(|| format!("in {path}"))?;
         }
         Ok(Templates(registry))

@@ -5,7 +5,7 @@ use std::fs;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow};
 use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 
@@ -47,15 +47,9 @@ impl Destination {
             .chain(before.iter().copied())
             .flat_map(label::ancestors)
             .collect();
-        if let Some(link) = folders
-            .iter()
-            .filter(|f| !f.is_empty())
-            .map(|f| self.folder.join(f))
-            .filter(|f| f.is_symlink())
-            .min()
-        {
-            bail!("{} is a link, and rulegen writes nothing through one", link.display());
-        }
+        let link =
+            folders.iter().filter(|folder| !folder.is_empty() && self.folder.join(folder).is_symlink()).min();
+        link.map_or(Ok(()), |link| file::refuse_links(&self.folder, link))?;
         let has_copies = files.values().any(|content| matches!(content, Content::Copy(_)));
         let is_ours = |name: &str| match self.folder.join(name) {
             // Neither a link nor a copy can say who made it.

@@ -8,7 +8,7 @@ use std::process::Command;
 
 use std::time::Instant;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use rustc_hash::FxHashMap;
 
 use super::command::Commands;
@@ -163,7 +163,20 @@ impl Bench {
         let generated = self.commands.setup.generated.clone();
         let bin = self.commands.places.home.join(BIN_DIR);
         let make_room = |path: &str| fs::create_dir_all(bin.join(label::parent(path)));
+        // What a genrule makes can be a link to a folder.
+        let check_places = || {
+            genrule.outs.iter().try_for_each(|out| {
+                [&generated, &bin]
+                    .into_iter()
+                    .try_for_each(|base| file::refuse_links(base, label::parent(out)))
+            })
+        };
+        check_places()?;
         for out in &genrule.outs {
+            ensure!(
+                !bin.join(out).is_symlink(),
+                "its output {out} would be written to its input {BIN_DIR}/{out}"
+            );
             file::remove(&generated.join(out))?;
             make_room(out)?;
         }
@@ -191,6 +204,7 @@ impl Bench {
         ending.lapse =
             genrule.outs.iter().find(|out| !bin.join(out).exists()).cloned().map(Lapse::MissingOutput);
         if ending.exit == Ok(Exit::Code(0)) && ending.lapse.is_none() {
+            check_places()?;
             // A link, such as `ln -s` or `cp -a` of an input makes, may lead through the tree.
             for made in genrule
                 .outs

@@ -13,11 +13,10 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use rustc_hash::{FxHashMap, FxHashSet};
-use walkdir::WalkDir;
 
 use super::folder::Folder;
-use crate::label;
 use crate::plan::SetId;
+use crate::{file, label};
 
 #[derive(Debug, PartialEq)]
 pub enum Content {
@@ -52,15 +51,14 @@ pub fn files_at(path: &str, origin: PathBuf) -> Result<Vec<(String, PathBuf)>> {
     if !meta.is_dir() {
         return Ok(vec![(path.to_owned(), origin)]);
     }
-    let mut files = Vec::new();
-    for entry in WalkDir::new(&origin).follow_links(true).sort_by_file_name() {
-        let entry = entry.with_context(|| format!("cannot read its input {path}"))?;
-        if !entry.file_type().is_dir() {
-            let inside = entry.path().strip_prefix(&origin)?.to_string_lossy();
-            files.push((label::join(path, &inside), entry.path().to_owned()));
-        }
-    }
-    Ok(files)
+    let place = |entry: walkdir::DirEntry| {
+        Ok((label::join(path, &entry.path().strip_prefix(&origin)?.to_string_lossy()), entry.into_path()))
+    };
+    file::files_below(&origin)
+        .with_context(|| format!("cannot read its input {path}"))?
+        .into_iter()
+        .map(place)
+        .collect()
 }
 
 impl Tree {
@@ -198,6 +196,8 @@ fn create(path: &Path, content: &Content) -> Result<()> {
 mod tests {
     use std::collections::BTreeSet;
 
+    use walkdir::WalkDir;
+
     use super::*;
 
     #[test]
@@ -227,10 +227,10 @@ mod tests {
 
             let victim = root.join(random.choice(&found).unwrap());
             match random.u8(..4) {
-                0 => crate::file::remove(&victim).unwrap(),
+                0 => file::remove(&victim).unwrap(),
                 1 => drop(fs::create_dir_all(victim.join("junk/more"))),
                 2 if victim != root => {
-                    crate::file::remove(&victim).unwrap();
+                    file::remove(&victim).unwrap();
                     symlink(scratch.path(), &victim).unwrap();
                 }
                 _ => {}

@@ -18,6 +18,7 @@ use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
 use crate::label::Label;
+use crate::limits::NESTING;
 
 pub use class::{Declared, RuleClass};
 pub use entry::Entry;
@@ -177,13 +178,31 @@ impl Graph {
         }
     }
 
-    pub fn check_acyclic(&self) -> Result<(), TargetError> {
-        let Err(cycle) = petgraph::algo::toposort(&self.targets, None) else { return Ok(()) };
+    /// Refuses a cycle, and a chain that is too long to follow.
+    pub fn check_edges(&self) -> Result<(), TargetError> {
+        let cycle = match petgraph::algo::toposort(&self.targets, None) {
+            Ok(order) => return self.check_depth(&order),
+            Err(cycle) => cycle,
+        };
         let start = cycle.node_id();
         let way_back = |from| petgraph::algo::astar(&self.targets, from, |id| id == start, |_| 1, |_| 0);
         let (_, path) = self.dependencies(start).find_map(way_back).unwrap_or_default();
         let labels: Vec<&str> = [start].iter().chain(&path).map(|id| self[*id].label.as_str()).collect();
         Err(self[start].error(format!("dependency cycle: {}", labels.join(" -> "))))
+    }
+
+    /// In `order`, each target stands before those that it depends on.
+    fn check_depth(&self, order: &[TargetId]) -> Result<(), TargetError> {
+        let mut depths = vec![0u16; self.len()];
+        for id in order.iter().rev() {
+            let depth = self.dependencies(*id).map(|used| depths[used.index()] + 1).max().unwrap_or(0);
+            if usize::from(depth) > NESTING {
+                return Err(self[*id]
+                    .error(format!("its chain of dependencies is longer than the limit of {NESTING}")));
+            }
+            depths[id.index()] = depth;
+        }
+        Ok(())
     }
 }
 

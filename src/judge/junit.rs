@@ -1,5 +1,6 @@
 //! Reads what a test's framework wrote to `XML_OUTPUT_FILE`.
 
+use std::io::BufReader;
 use std::path::Path;
 
 use anyhow::{Result, ensure};
@@ -8,6 +9,7 @@ use quick_xml::{Reader, XmlVersion};
 
 use crate::event::Case;
 use crate::spec::Status;
+use crate::{file, limits};
 
 /// Of what a case says about its failure, this many bytes are kept.
 const LONGEST_DETAILS: usize = 4 << 10;
@@ -75,7 +77,7 @@ fn case_of(element: &BytesStart) -> Case {
 
 /// Hands each case to `take`. Returns whether the report counts failures, or has one outside of any case.
 fn read(report: &Path, mut take: impl FnMut(Case)) -> Result<bool> {
-    let mut reader = Reader::from_file(report)?;
+    let mut reader = Reader::from_reader(BufReader::new(file::open_up_to(report, limits::XML_REPORT)?));
     reader.config_mut().expand_empty_elements = true;
     let (mut buffer, mut depth, mut counts_failures) = (Vec::new(), 0, false);
     let (mut open, mut is_in_failure): (Option<Case>, _) = (None, false);

@@ -112,3 +112,9 @@ impl Judge {
         *known.or_insert_with(|| source().is_some_and(|source| only_defines_tests(&source)))
     }
 }
+
+/// A small output can stand for a huge one. Its time is the test's timeout's to limit.
+fn reading<T>(output: &str, work: impl FnOnce() -> T) -> T {
+    let caps = crate::process::Caps { memory: crate::limits::CHECK_MEMORY, seconds: None };
+    crate::process::capped(format!("{output}: reading it"), caps, work)
+}

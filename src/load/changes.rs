@@ -117,15 +117,19 @@ impl Workspace {
     /// Whether the path has changed, or what it leads to through links.
     fn is_changed(&self, path: &str, changed: &Changed, files: &[PathBuf]) -> bool {
         let through_links = || {
-            let inside = WalkDir::new(self.layout.locate(path)).follow_links(true).into_iter();
+            let mut inside = WalkDir::new(self.layout.locate(path)).follow_links(true).into_iter();
             let is_touched =
                 |real: PathBuf| files.iter().any(|file| file.starts_with(&real) || real.starts_with(file));
             // A link that has come to lead nowhere is an error of the walk.
-            let links = inside.filter_map(|entry| match entry {
-                Ok(entry) => (entry.depth() == 0 || entry.path_is_symlink()).then(|| entry.into_path()),
-                Err(error) => error.path().map(Path::to_owned),
-            });
-            links.flat_map(hops).any(is_touched)
+            let mut count = crate::file::LinkCount::default();
+            inside.any(|entry| {
+                let link = match entry {
+                    Ok(entry) if count.note(&entry).is_err() => return true,
+                    Ok(entry) => (entry.depth() == 0 || entry.path_is_symlink()).then(|| entry.into_path()),
+                    Err(error) => error.path().map(Path::to_owned),
+                };
+                link.into_iter().flat_map(hops).any(is_touched)
+            })
         };
         changed.touches(path) || through_links()
     }

@@ -61,7 +61,7 @@ impl Context {
     pub fn print(&self, text: &str) {
         let again = self.package.as_ref().is_some_and(|package| package.borrow().trap.is_some());
         if !again {
-            eprintln!("DEBUG: {text}");
+            let _ = std::io::Write::write_all(&mut std::io::stderr(), format!("DEBUG: {text}\n").as_bytes());
         }
     }
 }

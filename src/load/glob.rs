@@ -93,13 +93,25 @@ impl<'a> Glob<'a> {
 
 /// With `below`, whether something in the folder `path` could match.
 fn matches(pattern: &[&str], path: &[&str], below: bool) -> bool {
-    match (pattern, path) {
-        ([], _) => path.is_empty() && !below,
-        (["**", ..], _) if below => true,
-        (["**", rest @ ..], _) => (0..=path.len()).any(|skip| matches(rest, &path[skip..], false)),
-        (_, []) => below,
-        ([part, rest @ ..], [name, tail @ ..]) => part_matches(part, name) && matches(rest, tail, below),
-    }
+    let fits =
+        |parts: &[&str], names: &[&str]| parts.iter().zip(names).all(|(part, name)| part_matches(part, name));
+    let mut runs = pattern.split(|part| *part == "**");
+    let (first, last) = (runs.next().unwrap_or_default(), runs.next_back());
+    let Some(last) = last.filter(|_| !below) else {
+        let has_room =
+            if below { last.is_some() || path.len() < first.len() } else { path.len() == first.len() };
+        return has_room && fits(first, path);
+    };
+    let Some(middle) = path.len().checked_sub(last.len()).and_then(|end| path.get(first.len()..end)) else {
+        return false;
+    };
+    // The earliest place for each run between two "**" leaves the most room for the others.
+    let after = |rest: &'_ [&str], run: &[&str]| {
+        rest.windows(run.len()).position(|names| fits(run, names)).map(|at| at + run.len())
+    };
+    fits(first, path)
+        && fits(last, &path[path.len() - last.len()..])
+        && runs.try_fold(middle, |rest, run| Some(&rest[after(rest, run)?..])).is_some()
 }
 
 fn part_matches(part: &str, name: &str) -> bool {
@@ -110,4 +122,42 @@ fn part_matches(part: &str, name: &str) -> bool {
     let mut pieces = before.split('*');
     let rest = name.strip_prefix(pieces.next().unwrap_or_default()).and_then(|n| n.strip_suffix(last));
     rest.and_then(|rest| pieces.try_fold(rest, |rest, piece| Some(rest.split_once(piece)?.1))).is_some()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_glob_matches_what_its_regex_does_and_enters_the_folders_of_its_matches() {
+        let mut random = fastrand::Rng::with_seed(5);
+        let mut matched = 0;
+        for _ in 0..300 {
+            let parts: Vec<&str> = (0..random.usize(1..6))
+                .map(|_| random.choice(["a", "b", "*", "a*b", "**", "**"]).unwrap())
+                .collect();
+            let part = |part: &&str| {
+                if *part == "**" { "([^/]+/)*".to_owned() } else { part.replace('*', "[^/]*") + "/" }
+            };
+            let regex =
+                regex::Regex::new(&format!("^{}$", parts.iter().map(part).collect::<String>())).unwrap();
+            let pattern = parts.join("/");
+            let glob = Glob::parse(&pattern).unwrap();
+            for _ in 0..50 {
+                let names: Vec<&str> = (0..random.usize(1..7))
+                    .map(|_| random.choice(["a", "b", "ab", "aab"]).unwrap())
+                    .collect();
+                let path = names.join("/");
+                assert_eq!(glob.is_match(&path), regex.is_match(&format!("{path}/")), "{pattern} {path}");
+                if glob.is_match(&path) {
+                    matched += 1;
+                    assert!(
+                        (1..names.len()).all(|end| glob.enters(&names[..end].join("/"))),
+                        "{pattern} {path}"
+                    );
+                }
+            }
+        }
+        assert!(matched > 1000);
+    }
 }

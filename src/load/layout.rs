@@ -127,7 +127,8 @@ impl Layout {
             return Ok(text.clone());
         }
         self.consult(path);
-        file::read_text(&self.locate(path))
+        // As in Bazel, a line break in a string is "\n" however the file ends its lines.
+        Ok(file::read_text(&self.locate(path))?.replace("\r\n", "\n").replace('\r', "\n"))
     }
 
     /// Notes that a change to this file, or to the names in this folder, can change the result.
@@ -238,18 +239,18 @@ impl Layout {
     pub fn walk(&self, folder: &str, mut visit: impl FnMut(&str, bool) -> bool) -> Result<()> {
         self.consult(folder);
         let start = self.locate(folder).join("");
+        let about = || format!("cannot search //{folder} (list a folder in .bazelignore to leave it out)");
         let start_length = start.as_os_str().len();
         let mut entries = WalkDir::new(&start).min_depth(1).follow_links(true).into_iter();
+        let mut links = file::LinkCount::default();
         while let Some(entry) = entries.next() {
             let entry = match entry {
                 Ok(entry) => entry,
                 Err(error) if error.loop_ancestor().is_some() => continue,
                 Err(error) if error.path().is_some_and(|path| !path.exists()) => continue,
-                Err(error) => {
-                    let hint = "list a folder in .bazelignore to leave it out";
-                    return Err(error).with_context(|| format!("cannot search //{folder} ({hint})"));
-                }
+                Err(error) => return Err(error).with_context(about),
             };
+            links.note(&entry).with_context(about)?;
             let path = &label::join(folder, &entry.path().to_string_lossy()[start_length..]);
             if !entry.file_type().is_dir() {
                 visit(path, false);

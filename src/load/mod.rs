@@ -24,14 +24,17 @@ mod root;
 mod values;
 
 use std::collections::BTreeMap;
+use std::error::Error;
 use std::path::Path;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, mpsc};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow};
 use rustc_hash::FxHashSet;
 
 use crate::graph::{Graph, Kind, Package, Target, TargetError, TargetId, UnloadedCall};
 use crate::label::{Label, Pattern, Scope};
+use crate::limits;
 use crate::spec::{Filter, Portion, Settings};
 use link::Linker;
 use modules::Modules;
@@ -40,9 +43,6 @@ use package::{Duplicate, PackageBuilder};
 pub use self::glob::Glob;
 pub use layout::{Layout, OUTPUT_FOLDER, OUTPUT_MARKER};
 pub use options::Options;
-
-/// Starlark's parser and compiler recurse once for each level of nesting.
-pub const STACK_SIZE: usize = 256 << 20;
 
 pub struct Workspace {
     pub layout: Arc<Layout>,
@@ -81,8 +81,12 @@ impl Selection {
 impl Workspace {
     /// Opens the workspace that holds the folder `inside`.
     pub fn open(inside: &Path, mut options: Options) -> Result<Workspace> {
-        // This fails only if the pool is there already.
-        let _ = rayon::ThreadPoolBuilder::new().stack_size(STACK_SIZE).build_global();
+        // An error without a source says that the pool is there already.
+        if let Err(error) = rayon::ThreadPoolBuilder::new().stack_size(limits::STACK).build_global()
+            && error.source().is_some()
+        {
+            return Err(error).context("cannot start a thread for each core (RAYON_NUM_THREADS sets fewer)");
+        }
         let layout = Arc::new(Layout::find(inside)?);
         let settings = Arc::new(options.apply(root::evaluate(&layout)?, &layout)?);
         let mut modules = Modules::new(&layout, &settings);
@@ -141,7 +145,7 @@ impl Workspace {
             }
             Linker::new(self, &mut graph).suites(suites)?;
             let (acyclic, all) =
-                rayon::join(|| graph.check_acyclic(), || graph.select(patterns, include_manual));
+                rayon::join(|| graph.check_edges(), || graph.select(patterns, include_manual));
             acyclic?;
             let (rules, dropped): (Vec<_>, Vec<_>) = all.into_iter().partition(|id| {
                 let test = &graph[*id];
@@ -177,7 +181,7 @@ impl Workspace {
     /// Loads and connects everything that `roots` depend on.
     pub fn link(&self, graph: &mut Graph, roots: Vec<TargetId>) -> Result<()> {
         let linked = Linker::new(self, graph).closure(roots);
-        linked.and_then(|()| Ok(graph.check_acyclic()?)).map_err(|error| self.locate(error))
+        linked.and_then(|()| Ok(graph.check_edges()?)).map_err(|error| self.locate(error))
     }
 
     /// Looks for the faults that should stop a listing. Bazel lists a test whatever its dependencies
@@ -188,7 +192,7 @@ impl Workspace {
         let mut linker = Linker::new(self, &mut selection.graph);
         linker.stays_near = true;
         let linked = linker.closure(if self.settings.is_bazels { Vec::new() } else { plain });
-        linked.and_then(|()| Ok(selection.graph.check_acyclic()?)).map_err(|error| self.locate(error))
+        linked.and_then(|()| Ok(selection.graph.check_edges()?)).map_err(|error| self.locate(error))
     }
 
     /// Resolves the `select`s of `targets` where it can, and links nothing.
@@ -274,11 +278,23 @@ impl Workspace {
         find: impl FnOnce(&mut dyn FnMut(&str)) -> T,
     ) -> (BTreeMap<String, Result<Package, PackageFailure>>, T) {
         let (mut seen, (done, packages)) = (FxHashSet::default(), mpsc::channel());
+        let targets = AtomicUsize::new(0);
+        let load = |name: &str| {
+            let is_within = |more| targets.fetch_add(more, Ordering::Relaxed) + more <= limits::TARGETS;
+            let package = is_within(0).then(|| self.package(name)).transpose()?;
+            package.filter(|package| is_within(package.targets.len())).ok_or_else(|| {
+                let (file, limit) = (self.layout.build_file(name).unwrap_or_default(), limits::TARGETS);
+                PackageFailure {
+                    error: anyhow!("{file}: with its targets there are more than the limit of {limit}"),
+                    is_guarded: false,
+                }
+            })
+        };
         let outcome = rayon::in_place_scope(|scope| {
             find(&mut |name| {
                 if seen.insert(name.to_owned()) {
-                    let (name, done) = (name.to_owned(), &done);
-                    scope.spawn(move |_| drop(done.send((name.clone(), self.package(&name)))));
+                    let (name, done, load) = (name.to_owned(), &done, &load);
+                    scope.spawn(move |_| drop(done.send((name.clone(), load(&name)))));
                 }
             })
         });

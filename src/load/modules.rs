@@ -7,7 +7,7 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::{Arc, LazyLock, Mutex};
 
-use anyhow::{Context as _, Result, anyhow, bail};
+use anyhow::{Context as _, Result, anyhow, bail, ensure};
 use starlark::codemap::FileSpan;
 use starlark::environment::{FrozenModule, Globals, GlobalsBuilder, Module};
 use starlark::eval::{Evaluator, ReturnFileLoader};
@@ -21,7 +21,7 @@ use super::package::PackageBuilder;
 use super::{Layout, built_in, natives, primitives, root};
 use crate::label::{self, Label};
 use crate::spec::Settings;
-use crate::suggest;
+use crate::{limits, suggest};
 
 fn macro_globals() -> GlobalsBuilder {
     let native = |native: &mut GlobalsBuilder| {
@@ -57,6 +57,8 @@ struct Cache {
     loaders: HashMap<String, Vec<String>>,
 }
 
+const LOADS_SHOWN: usize = 20;
+
 type Loads = Vec<(String, FrozenModule)>;
 
 /// The symbols that a file takes from another, each with the place of its load.
@@ -91,9 +93,7 @@ impl Modules {
             context.package()?.is_guarded = is_guarded;
             let loads = plain.map_or_else(|| self.guarded_loads(&ast, &name), Ok)?;
             let globals = if is_guarded { &GUARDED_BUILD } else { &BUILD };
-            Module::with_temp_heap(|module| {
-                run(&module, syntax::with_hooks(ast, is_guarded)?, &loads, globals, &context)
-            })
+            Module::with_temp_heap(|module| run(&module, ast, is_guarded, &loads, globals, &context))
         };
         let outcome = evaluate();
         // A BUILD.rulegen that appears takes the place of the file that was read.
@@ -123,7 +123,7 @@ impl Modules {
         context: &Context,
     ) -> Result<()> {
         let loads = self.guarded_loads(&ast, "")?;
-        run(module, syntax::with_hooks(ast, true)?, &loads, globals, context)
+        run(module, ast, true, &loads, globals, context)
     }
 
     /// The paths of the `.bzl` files that `is_wanted` picks, and of all that load them, however indirectly.
@@ -169,6 +169,10 @@ impl Modules {
             let module = module.map_err(|error| {
                 let (cause, text) =
                     (format!("{error:#}"), load.span.source_span().lines().next().unwrap_or_default());
+                // The middle of a long chain says nothing.
+                if cache.open.len() > LOADS_SHOWN && cause.lines().count() > LOADS_SHOWN {
+                    return error;
+                }
                 anyhow!("{}\n  loaded from {}: {text}", cause.trim_end(), place(&load.span))
             })?;
             let Some(module) = module else { return Ok(None) };
@@ -232,6 +236,11 @@ impl Modules {
             let chain: Vec<&str> = cache.open[first..].iter().chain([label]).map(Label::as_str).collect();
             bail!("load cycle: {}", chain.join(" -> "));
         }
+        let limit = limits::NESTING;
+        ensure!(
+            cache.open.len() < limit,
+            "cannot load {label}: the chain of loads is longer than the limit of {limit}"
+        );
         if !cache.done.contains_key(label) {
             cache.open.push(label.clone());
             let module = self.evaluate_module(label, cache).map_err(|error| format!("{error:#}"));
@@ -247,8 +256,10 @@ impl Modules {
         let Some(loads) = self.loads(&ast, label.package(), cache)? else { return Ok(None) };
         let globals = if cache.is_guarded { &GUARDED_BZL } else { &BZL };
         Module::with_temp_heap(|module| {
-            run(&module, syntax::with_hooks(ast, cache.is_guarded)?, &loads, globals, &self.context(None))?;
-            Ok(Some(module.freeze_named(FrozenHeapName::User(Box::new(name)))?))
+            run(&module, ast, cache.is_guarded, &loads, globals, &self.context(None))?;
+            language::capped(&name, || {
+                Ok(Some(module.freeze_named(FrozenHeapName::User(Box::new(name.clone())))?))
+            })
         })
     }
 
@@ -272,11 +283,31 @@ fn place(span: &FileSpan) -> String {
     format!("{}:{}", span.filename(), span.resolve_span().begin.line + 1)
 }
 
-fn run(module: &Module, ast: AstModule, loads: &Loads, globals: &Globals, context: &Context) -> Result<()> {
+fn run(
+    module: &Module,
+    ast: AstModule,
+    is_guarded: bool,
+    loads: &Loads,
+    globals: &Globals,
+    context: &Context,
+) -> Result<()> {
     let modules = loads.iter().map(|(name, module)| (name.as_str(), module)).collect();
     let loader = ReturnFileLoader { modules: &modules };
     let mut eval = Evaluator::new(module);
     eval.set_loader(&loader);
+    eval.set_max_tick_count(limits::STEPS)?;
     eval.extra = Some(context);
-    eval.eval_module(ast, globals).and_then(|_| language::run_finalizers(&mut eval)).map_err(errors::plain)
+    let file = ast.file_span(Default::default()).file;
+    let outcome = language::capped(file.filename(), || {
+        let ast = syntax::with_hooks(ast, is_guarded)?;
+        eval.eval_module(ast, globals)
+            .and_then(|_| language::run_finalizers(&mut eval))
+            .map_err(errors::plain)
+    });
+    let (name, limit) = (file.filename(), limits::STEPS);
+    ensure!(
+        eval.get_total_tick_count() <= limit,
+        "{name}: evaluating it takes more than the limit of {limit} steps"
+    );
+    outcome
 }

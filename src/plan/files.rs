@@ -11,11 +11,13 @@ use crate::spec::{Obstacle, RunfilesLibrary};
 
 /// What `$(locations LABEL)` lists.
 pub fn outputs_of(graph: &Graph, label: &Label) -> Result<Vec<Input>> {
-    let target = graph.actual(label);
-    let mut files = own_files(graph, target)?;
-    if matches!(target.kind, Kind::Filegroup | Kind::PyLibrary | Kind::ShLibrary) {
-        for source in target.labels(Attr::Srcs) {
-            files.extend(outputs_of(graph, source)?);
+    let (mut files, mut open, mut opened) = (Vec::new(), vec![label], FxHashSet::default());
+    while let Some(target) = open.pop().map(|label| graph.actual(label)) {
+        files.extend(own_files(graph, target)?);
+        if matches!(target.kind, Kind::Filegroup | Kind::PyLibrary | Kind::ShLibrary)
+            && opened.insert(&target.label)
+        {
+            open.extend(target.labels(Attr::Srcs).iter().rev());
         }
     }
     let mut seen = FxHashSet::default();

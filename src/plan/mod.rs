@@ -23,8 +23,8 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use crate::device::{Facts, Needs};
-use crate::graph::Texts;
-use crate::label::Label;
+use crate::graph::{TargetError, Texts};
+use crate::label::{self, Label};
 use crate::spec::{
     BuiltFile, DeviceOverride, Drivers, Examination, Expectations, Lane, Obstacle, Promises, RemotePool,
     RunfilesLibrary, Shard, Size, ToleranceEntry,
@@ -403,6 +403,24 @@ impl Plan {
             },
         );
         of_some.flatten_iter().collect()
+    }
+
+    /// An output inside another would be written through that, if that is made as a link.
+    fn check_outputs(&self) -> Result<(), TargetError> {
+        let genrules = self.actions.iter().filter_map(|action| Some((&action.label, action.genrule()?)));
+        let makers: BTreeMap<&str, &Label> = genrules
+            .flat_map(|(label, genrule)| genrule.outs.iter().map(move |out| (&**out, label)))
+            .collect();
+        for (out, label) in &makers {
+            if let Some((above, other)) = label::ancestors(out).find_map(|above| makers.get_key_value(above))
+            {
+                return Err(TargetError {
+                    label: Label::clone(label),
+                    message: format!("its output {out} lies inside {above}, an output of {other}"),
+                });
+            }
+        }
+        Ok(())
     }
 
     /// For when their outputs have been made. The file sets that only they read are left empty.

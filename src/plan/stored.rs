@@ -32,7 +32,7 @@ struct Versioned {
 impl Plan {
     /// The plan in the file at `path`, and its workspace root.
     pub fn read(path: &Path) -> Result<(Plan, PathBuf)> {
-        let text = file::read_text(path)?;
+        let text = file::read_data(path)?;
         let read = || {
             let stored: Stored = serde_json::from_str(&text).or_else(|error| {
                 serde_json::from_str(&text).map_or(Ok(()), |Versioned { version }| check_version(version))?;
@@ -81,6 +81,7 @@ impl Plan {
                 }
             }
         }
+        self.check_outputs()?;
         let is_test = |id: &ActionId| self.actions.get(*id).is_some_and(|action| action.test().is_some());
         ensure!(self.suites.values().flatten().all(is_test), "a suite lists what is no test");
         Ok(())

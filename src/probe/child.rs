@@ -78,7 +78,7 @@ fn settle(finding: Result<Finding>) -> Finding {
 }
 
 fn stdout_of(command: Command, what: &str, deadline: Duration) -> Result<String> {
-    let answer = process::ask(command, deadline).with_context(|| format!("cannot start {what}"))?;
+    let answer = process::ask(command, deadline).with_context(|| format!("cannot run {what}"))?;
     let stderr = String::from_utf8_lossy(&answer.stderr);
     let last_words = stderr.trim().lines().last().map(|line| format!(": {line}"));
     match answer.exit {

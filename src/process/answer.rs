@@ -9,8 +9,7 @@ use std::time::{Duration, Instant};
 use rustix::process::{self, Pid, Signal, WaitId, WaitIdOptions};
 
 use super::{Exit, Signals, die_with_parent};
-
-const LONGEST_ANSWER: u64 = 16 << 20;
+use crate::limits::{self, PROBE_ANSWER};
 
 pub struct Answer {
     pub exit: Exit,
@@ -33,8 +32,10 @@ pub fn ask(mut command: Command, deadline: Duration) -> io::Result<Answer> {
         let _ = ended.send(());
     });
     let start = Instant::now();
+    let is_too_long =
+        || [&stdout, &stderr].iter().any(|file| file.metadata().is_ok_and(|meta| meta.len() > PROBE_ANSWER));
     let cut_off = loop {
-        if waiting.recv_timeout(Duration::from_millis(20)).is_ok() {
+        if waiting.recv_timeout(Duration::from_millis(20)).is_ok() || is_too_long() {
             break None;
         } else if Signals::interrupt_is_waiting() {
             break Some(Exit::Cancelled);
@@ -43,13 +44,19 @@ pub fn ask(mut command: Command, deadline: Duration) -> io::Result<Answer> {
         }
     };
     let _ = process::kill_process_group(pid, Signal::KILL);
+    if is_too_long() {
+        return Err(io::Error::other(format!(
+            "it prints more than the limit of {}",
+            limits::shown(PROBE_ANSWER)
+        )));
+    }
     let ended =
         |status: ExitStatus| status.code().map_or(Exit::Signal(status.signal().unwrap_or(0)), Exit::Code);
     let exit = cut_off.map_or_else(|| child.wait().map(ended), Ok)?;
     let read = |mut file: std::fs::File| -> io::Result<Vec<u8>> {
         let mut bytes = Vec::new();
         file.rewind()?;
-        file.take(LONGEST_ANSWER).read_to_end(&mut bytes)?;
+        file.take(PROBE_ANSWER).read_to_end(&mut bytes)?;
         Ok(bytes)
     };
     Ok(Answer { exit, stdout: read(stdout)?, stderr: read(stderr)? })

@@ -1,6 +1,7 @@
 //! Starts, watches and reaps one process tree.
 
 mod answer;
+mod cap;
 mod reap;
 mod signals;
 mod watch;
@@ -10,6 +11,7 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 pub use answer::ask;
+pub use cap::{Caps, Halt, capped, supervise};
 pub use reap::{adopt_orphans, children, kill_children};
 pub use signals::Signals;
 pub use watch::{Exit, Supervisor};

@@ -4,17 +4,26 @@ use std::io::{self, Read};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM};
 
 static INTERRUPTS: OnceLock<Signals> = OnceLock::new();
 
+static IS_HEEDED: AtomicBool = AtomicBool::new(false);
+
 pub struct Signals(UnixStream);
 
 impl Signals {
     /// From the first call on, an interrupt no longer ends the process, and waits here to be taken.
     pub fn interrupts() -> io::Result<&'static Signals> {
+        IS_HEEDED.store(true, Ordering::SeqCst);
+        Signals::hold_interrupts()
+    }
+
+    /// The same, for a caller that ends the process itself unless [`Signals::interrupts`] has been called.
+    pub(super) fn hold_interrupts() -> io::Result<&'static Signals> {
         if let Some(installed) = INTERRUPTS.get() {
             return Ok(installed);
         }
@@ -25,9 +34,15 @@ impl Signals {
     }
 
     pub fn interrupt_is_waiting() -> bool {
-        let is_readable =
-            |signals| poll(&mut [PollFd::new(signals, PollFlags::IN)], Some(&Timespec::default())) == Ok(1);
-        INTERRUPTS.get().is_some_and(is_readable)
+        IS_HEEDED.load(Ordering::SeqCst) && INTERRUPTS.get().is_some_and(Signals::has_any)
+    }
+
+    pub(super) fn interrupt_is_unheeded() -> bool {
+        !IS_HEEDED.load(Ordering::SeqCst) && INTERRUPTS.get().is_some_and(Signals::has_any)
+    }
+
+    fn has_any(&self) -> bool {
+        poll(&mut [PollFd::new(self, PollFlags::IN)], Some(&Timespec::default())) == Ok(1)
     }
 
     pub fn child_exits() -> io::Result<Signals> {

@@ -105,7 +105,7 @@ impl Results {
     /// The runs in a results file, or in the folder that was emitted for ninja or CTest.
     pub fn read(path: &Path) -> Result<Vec<Results>> {
         let path = if path.is_dir() { path.join(IN_EMITTED_FOLDER) } else { path.to_owned() };
-        let mut results: Results = file::read_json(&path).context("cannot use these results")?;
+        let mut results: Results = file::read_json_data(&path).context("cannot use these results")?;
         let version = results.version;
         ensure!(
             version == VERSION,

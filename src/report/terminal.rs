@@ -12,6 +12,7 @@ use super::summary::{counts, summary};
 use super::{counted, inert};
 use crate::event::{Attempt, Event, Outcome, Record, Verdict};
 use crate::judge;
+use crate::process::Signals;
 use crate::spec::Status;
 
 /// How much of a failed test's output is shown.
@@ -188,6 +189,9 @@ impl Terminal {
             line.clear();
             if text.len() as u64 > TAIL_BYTES {
                 self.print(&std::mem::take(&mut text));
+                if Signals::interrupt_is_waiting() {
+                    break;
+                }
             }
         }
         self.print(&(text + &log_line(log)));

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fs::File;
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use crate::event::Record;
 use crate::file;
@@ -12,11 +12,18 @@ use crate::label::Label;
 
 const FILE: &str = "failures.json";
 
+#[derive(Default)]
 pub struct Failures(BTreeSet<Label>);
 
 impl Failures {
-    pub fn read(output: &Path) -> Failures {
-        Failures(file::read_json(&output.join(FILE)).unwrap_or_default())
+    pub fn read(output: &Path) -> Result<Failures> {
+        let path = output.join(FILE);
+        let labels = path.exists().then(|| file::read_json_data(&path)).transpose();
+        Ok(Failures(
+            labels
+                .context("the list of failed tests is damaged; a run without --last-failed starts a new one")?
+                .unwrap_or_default(),
+        ))
     }
 
     pub fn has(&self, label: &Label) -> bool {
@@ -29,10 +36,12 @@ impl Failures {
 
     /// A test stays listed until it has run well: being left out or cancelled mends nothing.
     pub fn update(output: &Path, record: &Record) -> Result<()> {
-        // Another run may be ending too.
+        // A test may have removed the folder, and another run may be ending too.
+        std::fs::create_dir_all(output)?;
         let turn = File::open(output)?;
         turn.lock()?;
-        let (Failures(mut labels), mut changed) = (Failures::read(output), false);
+        let before = Failures::read(output);
+        let (mut changed, Failures(mut labels)) = (before.is_err(), before.unwrap_or_default());
         for test in record.tests() {
             if test.status.is_trouble() {
                 changed |= labels.insert(test.label.clone());

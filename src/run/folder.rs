@@ -39,6 +39,7 @@ pub fn remove_output_folder(output: &Path) -> Result<()> {
 impl RunFolder {
     /// Makes `runs/NUMBER`, points `latest` at it, and removes the oldest runs.
     pub fn new(output: &Path) -> Result<RunFolder> {
+        file::refuse_links(output, "runs")?;
         let runs = output.join("runs");
         let make = || {
             fs::create_dir_all(&runs)?;

@@ -138,7 +138,7 @@ impl Jobs<'_> {
         let mut env = needs.map(|needs| self.pinning.env(needs, devices)).unwrap_or_default();
         // A remote worker has been pinned to its own devices.
         if needs.is_some_and(|needs| needs.count > 0) && devices.iter().any(|device| device.site > 0) {
-            env.retain(|name, _| name.starts_with("VK_"));
+            env.retain(|name, _| !Pinning::is_mask(name));
         }
         let names: Vec<&str> = devices.iter().map(|device| device.name.as_str()).collect();
         env.insert("RULEGEN_DEVICES".into(), names.join(","));

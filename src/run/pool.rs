@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::process::Pid;
+use rustix::process::{Pid, Resource};
 
 use super::servers::Servers;
 use crate::event::Ending;
@@ -40,6 +40,20 @@ pub struct Pool<'a, T> {
 pub struct News<T> {
     pub ended: Vec<(T, Ending)>,
     pub interrupts: usize,
+}
+
+/// How many the limit on open files has room for. Some must stay free: a log that cannot be opened cannot be judged.
+pub fn most_workers() -> Result<usize> {
+    const SPARE: usize = 12;
+    const EACH: usize = 3;
+    let limit =
+        rustix::process::getrlimit(Resource::Nofile).current.map_or(usize::MAX, |limit| limit as usize);
+    let needed = std::fs::read_dir("/proc/self/fd").map_or(limit, Iterator::count) + SPARE + EACH;
+    ensure!(
+        limit >= needed,
+        "the limit of {limit} open files is too low for this run; raise it to {needed} or more with ulimit -n"
+    );
+    Ok((limit - needed) / EACH + 1)
 }
 
 impl<'a, T> Pool<'a, T> {

@@ -32,6 +32,7 @@ impl StepRun {
     pub fn open(path: &Path, backends: Vec<String>) -> Result<StepRun> {
         let steps = StepsFile::open(path)?;
         let (folder, cache) = (steps.folder.join("rulegen-run"), steps.folder.join("rulegen-cache"));
+        file::refuse_links(&steps.folder, "rulegen-cache")?;
         Ok(StepRun { steps, folder, cache, backends })
     }
 

@@ -12,6 +12,7 @@ use zip::ZipArchive;
 use super::elements::{self, Element};
 use super::tiles::{reversed, tiles, unravel};
 use super::{Differences, compare_bytes};
+use crate::limits::{ARRAY_HEADER, ARRAY_NESTING};
 use crate::spec::Tolerance;
 
 /// Small enough for the processor's cache.
@@ -63,9 +64,33 @@ pub fn compare_npz(actual: &Path, wanted: &Path, tolerance: Tolerance) -> Result
     Ok(())
 }
 
+fn header(array: &mut impl Read) -> Result<NpyHeader> {
+    let mut start = [0; 12];
+    array.read_exact(&mut start)?;
+    // After the magic word come the version, and a length of two bytes or four.
+    let [_, _, _, _, _, _, version, _, a, b, c, d] = start;
+    let length = u32::from_le_bytes(if version > 1 { [a, b, c, d] } else { [a, b, 0, 0] });
+    let is_npy = start.starts_with(b"\x93NUMPY");
+    ensure!(!is_npy || length <= ARRAY_HEADER, "its header is longer than the limit of {ARRAY_HEADER} bytes");
+    let mut bytes = start.to_vec();
+    array
+        .take(if is_npy { u64::from(length).saturating_sub(if version > 1 { 0 } else { 2 }) } else { 0 })
+        .read_to_end(&mut bytes)?;
+    // The parser's time doubles with each level.
+    let depths = bytes[if version > 1 { 12 } else { 10 }..].iter().scan(0usize, |depth, byte| {
+        *depth = (*depth + usize::from(b"([{".contains(byte))).saturating_sub(b")]}".contains(byte).into());
+        Some(*depth)
+    });
+    ensure!(
+        depths.max() <= Some(ARRAY_NESTING),
+        "its header is nested more deeply than the limit of {ARRAY_NESTING}"
+    );
+    Ok(NpyHeader::from_reader(&bytes[..])?)
+}
+
 fn compare(mut actual: impl Data, mut wanted: impl Data, tolerance: Tolerance) -> Result<()> {
-    let ours = NpyHeader::from_reader(&mut actual).context("it is no readable array")?;
-    let theirs = NpyHeader::from_reader(&mut wanted).context("the reference is no readable array")?;
+    let ours = header(&mut actual).context("it is no readable array")?;
+    let theirs = header(&mut wanted).context("the reference is no readable array")?;
     let shape = theirs.shape();
     ensure!(ours.shape() == shape, "its shape is {:?}, and the reference has {shape:?}", ours.shape());
     let Some((own, other)) = Element::of(&ours.dtype()).zip(Element::of(&theirs.dtype())) else {

@@ -26,7 +26,7 @@ fn read(path: &Path) -> Result<Value> {
         Some(word) => Value::from(format!("{SPECIAL}{}", word.as_str())).to_string(),
         None => found[0].to_owned(),
     };
-    let text = file::read_text(path)?;
+    let text = file::read_data(path)?;
     Ok(serde_json::from_str(&Regex::new(r#""(?:[^"\\]|\\.)*"|(NaN|-?Infinity)"#)?.replace_all(&text, quote))?)
 }
 

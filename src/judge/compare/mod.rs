@@ -31,9 +31,9 @@ pub fn compare_folders(
     let extra = actual.iter().filter(|(name, _)| find(wanted, name).is_none());
     let compare = |(name, theirs): &(String, PathBuf)| match find(actual, name) {
         None => Some(format!("{name} is missing")),
-        Some(at) => {
-            compare_files(&actual[at].1, theirs, tolerance).err().map(|error| format!("{name}: {error:#}"))
-        }
+        Some(at) => super::reading(name, || compare_files(&actual[at].1, theirs, tolerance))
+            .err()
+            .map(|error| format!("{name}: {error:#}")),
     };
     wanted.iter().filter_map(compare).chain(extra.map(|(name, _)| format!("{name} is extra"))).collect()
 }

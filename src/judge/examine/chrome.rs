@@ -34,7 +34,7 @@ struct Event {
 }
 
 pub fn read(path: &Path) -> Result<Trace> {
-    let text = file::read_text(path)?;
+    let text = file::read_data(path)?;
     let events: Vec<Event> = match text.trim() {
         // The format lets a writer leave the array open.
         open if open.starts_with('[') && !open.ends_with(']') => {

@@ -11,15 +11,19 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow};
 use serde::{Deserialize, Serialize};
-use walkdir::WalkDir;
 
 use super::compare::compare_folders;
+use super::reading;
 use super::search::first_match;
+use crate::file;
 use crate::load::Glob;
 use crate::spec::{Examination, Tolerance};
 
 /// The hidden subcommand that calls [`Dossier::objections`].
 pub const EXAMINE_COMMAND: &str = "examine";
+
+/// In characters. A parser's complaint may quote all of its input.
+const LONGEST_OBJECTION: usize = 2_000;
 
 #[derive(Serialize, Deserialize)]
 pub struct Dossier {
@@ -45,7 +49,10 @@ impl Dossier {
         let mut all = Vec::new();
         let mut note = |what: &str, found: Result<Vec<String>>| {
             let found = found.unwrap_or_else(|error| vec![format!("{error:#}")]);
-            all.extend(found.iter().map(|objection| format!("{what}: {}", objection.replace('\n', " "))));
+            let line = |objection: &String| {
+                objection.replace('\n', " ").chars().take(LONGEST_OBJECTION).collect::<String>()
+            };
+            all.extend(found.iter().map(|objection| format!("{what}: {}", line(objection))));
         };
         for examination in &self.examinations {
             match examination {
@@ -93,7 +100,7 @@ fn of_files(
     let mut files = outputs?.iter().filter(|(name, _)| glob.is_match(name)).peekable();
     files.peek().with_context(|| format!("no output matches {pattern:?}"))?;
     let of_file = |(name, path): &(String, PathBuf)| {
-        let found = examine(path).unwrap_or_else(|error| vec![format!("{error:#}")]);
+        let found = reading(name, || examine(path)).unwrap_or_else(|error| vec![format!("{error:#}")]);
         found.into_iter().map(|objection| format!("{name}: {objection}")).collect::<Vec<_>>()
     };
     Ok(files.flat_map(of_file).collect())
@@ -103,12 +110,8 @@ fn of_files(
 fn files_in(folder: Option<&Path>) -> Result<Vec<(String, PathBuf)>> {
     let Some(folder) = folder else { return Ok(Vec::new()) };
     let mut files = Vec::new();
-    for entry in WalkDir::new(folder).follow_links(true) {
-        let entry = entry?;
-        if entry.file_type().is_file() {
-            files
-                .push((entry.path().strip_prefix(folder)?.to_string_lossy().into_owned(), entry.into_path()));
-        }
+    for entry in file::files_below(folder)?.into_iter().filter(|entry| entry.file_type().is_file()) {
+        files.push((entry.path().strip_prefix(folder)?.to_string_lossy().into_owned(), entry.into_path()));
     }
     files.sort();
     Ok(files)

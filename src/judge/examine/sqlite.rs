@@ -6,11 +6,11 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
 use rusqlite::types::Value;
-use rusqlite::{Connection, OpenFlags};
+use rusqlite::{Connection, ErrorCode, OpenFlags};
 use serde::Deserialize;
 use serde_json::{Map, Value as Json};
 
-use crate::{file, suggest};
+use crate::{file, limits, suggest};
 
 #[derive(Deserialize)]
 struct Rules {
@@ -19,6 +19,8 @@ struct Rules {
 
 #[derive(Deserialize)]
 pub struct TableRule {
+    #[serde(skip)]
+    file: String,
     name: Option<String>,
     name_prefix: Option<String>,
     #[serde(default)]
@@ -84,7 +86,7 @@ pub fn read_rules(paths: &[String]) -> Result<Vec<TableRule>> {
                 ensure!(hint.is_empty(), "{path}: unknown key {key:?}{hint}");
             }
         }
-        all.extend(required_tables);
+        all.extend(required_tables.into_iter().map(|rule| TableRule { file: path.clone(), ..rule }));
     }
     Ok(all)
 }
@@ -95,9 +97,10 @@ pub fn objections(database: &Path, rules: &[TableRule]) -> Result<Vec<String>> {
         ["-wal", "-journal"].iter().all(|end| !Path::new(&format!("{}{end}", database.display())).exists());
     let name = percent_encode(database.as_os_str().as_encoded_bytes(), NON_ALPHANUMERIC);
     let flags = OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_URI;
-    let connection = Connection::open_with_flags(format!("file:{name}?immutable={is_whole}"), flags)?;
+    let mut connection = Connection::open_with_flags(format!("file:{name}?immutable={is_whole}"), flags)?;
     // An attached database would be open to writing.
     connection.pragma_update(None, "query_only", true)?;
+    connection.pragma_update(None, "hard_heap_limit", limits::CHECK_MEMORY as i64)?;
     let tables = texts(
         &connection,
         "SELECT name FROM sqlite_master WHERE type IN ('table', 'view') ORDER BY name",
@@ -114,7 +117,8 @@ pub fn objections(database: &Path, rules: &[TableRule]) -> Result<Vec<String>> {
                 .push(format!("there is no table {}", rule.name.clone().unwrap_or(format!("{prefix}*"))));
         }
         for table in tables.iter().filter(is_meant) {
-            let found = of_table(&connection, table, rule).unwrap_or_else(|error| vec![format!("{error:#}")]);
+            let found =
+                of_table(&mut connection, table, rule).unwrap_or_else(|error| vec![format!("{error:#}")]);
             objections.extend(found.iter().map(|objection| format!("table {table}: {objection}")));
         }
     }
@@ -125,13 +129,13 @@ fn texts(connection: &Connection, query: &str, parameters: impl rusqlite::Params
     Ok(connection.prepare(query)?.query_map(parameters, |row| row.get(0))?.collect::<Result<_, _>>()?)
 }
 
-fn of_table(connection: &Connection, table: &str, rule: &TableRule) -> Result<Vec<String>> {
+fn of_table(connection: &mut Connection, table: &str, rule: &TableRule) -> Result<Vec<String>> {
     let columns = texts(connection, "SELECT name FROM pragma_table_info(?)", [table])?;
     let missing = rule.required_columns.iter().filter(|column| !columns.contains(column));
     let mut objections: Vec<String> = missing.map(|column| format!("it has no column {column}")).collect();
     // The name comes from the database, which the test wrote.
     let quoted = format!("\"{}\"", table.replace('"', "\"\""));
-    let rows: i64 = connection.query_row(&format!("SELECT COUNT(*) FROM {quoted}"), [], |row| row.get(0))?;
+    let rows = value_of(connection, &format!("SELECT COUNT(*) FROM {quoted}"))?.as_i64().unwrap_or(0);
     let fewest = rule.min_rows.unwrap_or(1);
     objections.extend((rows < fewest).then(|| format!("it has {rows} rows, and needs {fewest}")));
     let is_plain = table.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
@@ -146,18 +150,33 @@ fn of_table(connection: &Connection, table: &str, rule: &TableRule) -> Result<Ve
                 let wanted = format!("{} {expected_result}", comparison.sign());
                 objections.push(format!("{description}: {error_message} (got {value}, wanted {wanted})"));
             }
-            Err(error) => objections.push(format!("{description}: {error}")),
+            Err(error) => objections.push(format!("{description}, in {}: {error}", rule.file)),
         }
     }
     Ok(objections)
 }
 
+/// After this many steps, SQLite asks whether to go on.
+const STRIDE: u64 = 100_000;
+
 /// The first row's `count` column, or else its first.
-fn value_of(connection: &Connection, query: &str) -> Result<Json> {
+fn value_of(connection: &mut Connection, query: &str) -> Result<Json> {
+    let mut left = limits::QUERY_STEPS / STRIDE;
+    connection.progress_handler(
+        STRIDE as i32,
+        Some(move || {
+            left = left.wrapping_sub(1);
+            left == 0
+        }),
+    )?;
     let mut statement = connection.prepare(query)?;
     let column = statement.column_index("count").unwrap_or(0);
     let mut rows = statement.query([])?;
-    Ok(match rows.next()?.context("the query gives no row")?.get(column)? {
+    let row = rows.next();
+    let is_cut_off =
+        row.as_ref().is_err_and(|error| error.sqlite_error_code() == Some(ErrorCode::OperationInterrupted));
+    ensure!(!is_cut_off, "the query takes more than the limit of {} steps", limits::QUERY_STEPS);
+    Ok(match row?.context("the query gives no row")?.get(column)? {
         Value::Null => Json::Null,
         Value::Integer(number) => number.into(),
         Value::Real(number) => number.into(),

@@ -64,6 +64,7 @@ mod inert;
 mod label;
 mod macros;
 mod methods;
+mod nesting;
 mod rules;
 mod select;
 mod structs;
@@ -74,6 +75,8 @@ use starlark::environment::{GlobalsBuilder, LibraryExtension};
 use starlark::eval::{Arguments, Evaluator};
 use starlark::values::Value;
 
+use crate::{limits, process};
+
 pub use depset::Depset;
 pub use guards::guarded;
 pub use inert::Inert;
@@ -83,6 +86,12 @@ pub use rules::built_in_rules;
 pub use select::{Choice, Sum};
 pub use structs::Struct;
 pub use unknown::Unknown;
+
+/// Does part of the evaluation of the file `name`.
+pub fn capped<T>(name: &str, work: impl FnOnce() -> T) -> T {
+    let caps = process::Caps { memory: limits::EVALUATION_MEMORY, seconds: Some(limits::EVALUATION_SECONDS) };
+    process::capped(format!("{name}: evaluating it"), caps, work)
+}
 
 /// What every file has.
 pub fn common_globals() -> GlobalsBuilder {

@@ -7,14 +7,15 @@ use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::LazyLock;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use regex::Regex;
 use starlark::codemap::{CodeMap, Span};
 use starlark::syntax::ast::{Argument, AssignOp, AstExpr, AstStmt, BinOp, Clause, Expr, ForClause, Stmt};
 use starlark::syntax::{AstModule, Dialect};
 use starlark_syntax::lexer::{Lexer, Token};
 
-use super::{errors, methods};
+use super::{capped, errors, methods, nesting};
+use crate::limits::NESTING;
 
 const DIALECT: Dialect =
     Dialect { enable_keyword_only_arguments: true, enable_load_reexport: false, ..Dialect::Standard };
@@ -35,8 +36,10 @@ pub fn original(text: &str) -> Cow<'_, str> {
 
 /// The file with no hooks.
 pub fn parse(name: &str, text: &str) -> Result<AstModule> {
-    // As in Bazel, a line break in a string is "\n" however the file ends its lines.
-    let mut text = text.replace("\r\n", "\n");
+    capped(name, || parse_text(name, text.to_owned()))
+}
+
+fn parse_text(name: &str, mut text: String) -> Result<AstModule> {
     if text.contains('\t') {
         // Bazel refuses a tab only in indentation, where the lexer's complaint starts before it.
         let complaints = lexer(&text).filter_map(|token| Some(range(token.err()?.into_error().span()?.span)));
@@ -44,6 +47,16 @@ pub fn parse(name: &str, text: &str) -> Result<AstModule> {
             let tabs = text.as_bytes()[at..].iter().take_while(|byte| **byte == b'\t').count();
             text.replace_range(at..at + tabs, &" ".repeat(tabs));
         }
+    }
+    if text.len() > NESTING
+        && !name.starts_with("@rulegen//")
+        && let Some(at) =
+            nesting::too_deep(lexer(&text).map_while(|token| token.ok()).map(|(at, token, _)| (at, token)))
+    {
+        let line = text[..at].matches('\n').count() + 1;
+        bail!(
+            "{name}:{line}: brackets, blocks or operators are nested more deeply than the limit of {NESTING}"
+        );
     }
     AstModule::parse(name, text, &DIALECT).map_err(errors::plain)
 }

@@ -69,6 +69,7 @@ pub fn lower(workspace: &Workspace, selection: &Selection) -> Result<Plan> {
         }
     }
     let Lowering { mut plan, known, .. } = lowering;
+    plan.check_outputs().map_err(|error| workspace.locate(error.into()))?;
     let suite = |id: &TargetId| {
         let tests = graph.tests_of(*id).into_iter().filter_map(|id| known.actions[id.index()]);
         (graph[*id].label.clone(), sorted(tests.filter(|id| !plan.actions[*id].helper).collect()))

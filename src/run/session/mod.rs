@@ -19,7 +19,7 @@ use anyhow::Result;
 use rustc_hash::FxHashMap;
 
 use super::jobs::Jobs;
-use super::pool::Pool;
+use super::pool::{Pool, most_workers};
 use super::resources::Resources;
 use super::scheduler::{Demand, Grant, Scheduler};
 use super::tally::{Tally, Task};
@@ -127,7 +127,7 @@ pub fn execute(run: &Run, roots: &[ActionId], report: &mut dyn FnMut(&Event)) ->
     let resources = Resources::new(machine, groups, options.retired.clone())?;
     let cores = || std::thread::available_parallelism().map_or(1, usize::from);
     let here = machine.devices.iter().filter(|device| device.site == 0).count();
-    let slots = options.jobs.unwrap_or_else(|| cores().max(here + 1));
+    let slots = options.jobs.unwrap_or_else(|| cores().max(here + 1)).min(most_workers()?);
     let pools =
         std::iter::repeat_n(options.in_flight, options.fleet.as_ref().map_or(0, |fleet| fleet.sites()));
     let setup = &options.setup;

@@ -60,7 +60,7 @@ impl Session<'_> {
             .pinning
             .env(&Needs::no_device(), &[])
             .into_keys()
-            .filter(|name| count > 0 && !name.starts_with("VK_"))
+            .filter(|name| count > 0 && Pinning::is_mask(name))
             .collect();
         let mut voyage = Voyage { properties: pool.properties_for(count), masks, ..Voyage::default() };
         let fixtures = match item {
