@@ -61,7 +61,9 @@ class Run:
             expected = "failed" if kinds[label] in ["crash", "fail"] else "passed"
             is_excused = (status == "cancelled" and self.signalled) or (self.harmed and status != "passed")
             require(status == expected or is_excused, f"{label} is {status}: {test['reason']}")
-            require(status != "passed" or ended[label] == 1, f"{label} passed, and ended {ended[label]} times")
+            require(
+                status != "passed" or ended[label] == 1, f"{label} passed, and ended {ended[label]} times"
+            )
         require((code == 0) <= all(test["status"] == "passed" for test in tests), "a run is wrongly green")
         return {test["label"]: test["status"] for test in tests if test["status"] != "cancelled"}
 

@@ -4,7 +4,7 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::{Blame, Result};
+use super::{Blame, Result, fail};
 use crate::event::Code;
 use crate::exec::Setup;
 use crate::remote::{Address, Remote};
@@ -52,6 +52,9 @@ impl FleetFlags {
     pub fn connect(&self, setup: &Setup) -> Result<Option<Remote>> {
         let Some(url) = &self.remote else { return Ok(None) };
         let mut address = Address::new(url, &self.headers).blame(Code::Usage)?;
+        if !url.starts_with("grpcs") && (self.authority.is_some() || self.certificate.is_some()) {
+            return fail(Code::Usage, "certificates need grpcs://");
+        }
         address.instance = self.instance.clone().unwrap_or_default();
         (address.authority, address.identity) =
             (self.authority.clone(), self.certificate.clone().zip(self.key.clone()));

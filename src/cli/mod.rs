@@ -15,6 +15,7 @@ mod fleet;
 mod init;
 mod list;
 mod loading;
+mod man;
 mod narrow;
 mod probe;
 mod report;
@@ -70,6 +71,8 @@ enum Command {
     Clean(clean::Args),
     /// Print a script that completes commands, flags and labels
     Completions { shell: complete::Shell },
+    /// Print the man page
+    Man,
     #[command(hide = true)]
     Complete {
         #[arg(last = true, required = true)]
@@ -163,6 +166,7 @@ fn dispatch(cli: Cli) -> Result {
         Command::Audit(args) => audit::audit(args),
         Command::Clean(args) => clean::clean(args),
         Command::Completions { shell } => complete::script(shell),
+        Command::Man => man::man(),
         Command::Complete { words } => complete::complete(words),
         Command::Discover(args) => discover::discover(args),
         Command::Accept(args) => accept::accept(args),

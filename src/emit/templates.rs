@@ -4,9 +4,9 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result};
-use handlebars::Handlebars;
+use anyhow::{Context, Result, anyhow};
 use handlebars::template::TemplateElement;
+use handlebars::{Handlebars, RenderErrorReason};
 use serde::Serialize;
 
 use super::Pieces;
@@ -55,8 +55,20 @@ impl Templates {
 
     /// The result ends in a line break, whether or not the template's file does.
     pub fn render(&self, name: &str, values: &impl Serialize) -> Result<String> {
-        let text = self.0.render(name, values).with_context(|| format!("in {FOLDER}/{name}.hbs"))?;
+        let text = self.render_bare(name, values)?;
         Ok(if text.ends_with('\n') { text } else { text + "\n" })
+    }
+
+    fn render_bare(&self, name: &str, values: &impl Serialize) -> Result<String> {
+        self.0.render(name, values).map_err(|error| {
+            let line = error.line_no.map(|line| format!(":{line}")).unwrap_or_default();
+            match error.reason() {
+                RenderErrorReason::MissingVariable(Some(key)) => {
+                    anyhow!("{FOLDER}/{name}.hbs{line}: it has no value {key:?}")
+                }
+                reason => anyhow!("{FOLDER}/{name}.hbs{line}: {reason}"),
+            }
+        })
     }
 
     pub fn stencil<const N: usize>(
@@ -72,7 +84,7 @@ impl Templates {
         if self.0.get_template(name).is_some_and(|template| template.elements.iter().all(is_flat)) {
             let gaps: BTreeMap<&str, String> =
                 keys.iter().enumerate().map(|(at, key)| (*key, format!("\0{at}\0"))).collect();
-            let text = self.0.render(name, &gaps).with_context(|| format!("in {FOLDER}/{name}.hbs"))?;
+            let text = self.render_bare(name, &gaps)?;
             let parts: Vec<&str> = text.split('\0').collect();
             let cut = |pair: &[&str]| {
                 (pair[0].to_owned(), pair.get(1).and_then(|at| at.parse().ok()).filter(|at| *at < N))

@@ -9,13 +9,13 @@ mod files;
 mod lower;
 mod origins;
 mod program;
+mod renumber;
 mod ruling;
 mod select;
 mod steps;
 mod stored;
 mod text;
 
-use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
@@ -276,63 +276,9 @@ impl Action {
         self.test_or_set_up().map_or(&[], |step| &step.fixtures)
     }
 
-    /// This action with other numbers for the file sets and the actions that it refers to.
-    pub fn renumbered(
-        &self,
-        set: impl FnMut(SetId) -> SetId,
-        action: impl Fn(ActionId) -> ActionId,
-    ) -> Action<Cow<'_, Work>> {
-        let mut work = Cow::Borrowed(&self.work);
-        let step = match self.used().next().map(|_| work.to_mut()) {
-            Some(Work::Fixture(fixture)) => Some(&mut fixture.setup),
-            Some(Work::Test(test)) => Some(&mut **test),
-            _ => None,
-        };
-        let used = step.into_iter().flat_map(|step| {
-            let comparison = step.judging.as_mut().and_then(|judging| judging.comparison.as_mut());
-            step.fixtures.iter_mut().chain(comparison.map(|comparison| &mut comparison.reference))
-        });
-        used.for_each(|id| *id = action(*id));
-        let (inputs, after) = (self.inputs.iter().copied().map(set), self.after.iter().copied().map(action));
-        Action {
-            label: self.label.clone(),
-            inputs: inputs.collect(),
-            after: after.collect(),
-            helper: self.helper,
-            work,
-        }
-    }
-
     /// Its fixtures and its reference.
     pub fn used(&self) -> impl Iterator<Item = ActionId> {
         self.fixtures().iter().copied().chain(self.test().and_then(Test::reference))
-    }
-
-    /// Its fixtures, its reference and that one's, and last itself, as the actions of a plan in
-    /// which no genrule is waited for.
-    pub fn alone(
-        mut self,
-        mut fetch: impl FnMut(ActionId) -> anyhow::Result<Action>,
-    ) -> anyhow::Result<Vec<Action>> {
-        self.after.clear();
-        let mut ids: BTreeSet<ActionId> = self.used().collect();
-        if ids.is_empty() {
-            return Ok(vec![self]);
-        } else if let Some(reference) = self.test().and_then(Test::reference) {
-            ids.extend(fetch(reference)?.fixtures());
-        }
-        let place = |id| ids.range(..id).count();
-        let free = |action: Action| action.renumbered(|set| set, place).into_owned();
-        let as_used =
-            |action: Action| free(Action { after: Vec::new(), helper: action.test().is_some(), ..action });
-        ids.iter().map(|id| fetch(*id).map(as_used)).chain([Ok(free(self))]).collect()
-    }
-}
-
-impl Action<Cow<'_, Work>> {
-    pub fn into_owned(self) -> Action {
-        let Action { label, inputs, after, helper, work } = self;
-        Action { label, inputs, after, helper, work: work.into_owned() }
     }
 }
 
@@ -421,24 +367,5 @@ impl Plan {
             }
         }
         Ok(())
-    }
-
-    /// For when their outputs have been made. The file sets that only they read are left empty.
-    pub fn forget_genrules(&mut self) {
-        let kept: Vec<ActionId> =
-            (0..self.actions.len()).filter(|id| self.actions[*id].genrule().is_none()).collect();
-        let place = |id| kept.partition_point(|before| *before < id);
-        let without = |id: &ActionId| Action {
-            after: Vec::new(),
-            ..self.actions[*id].renumbered(|set| set, place).into_owned()
-        };
-        self.actions = kept.iter().map(without).collect();
-        self.suites.values_mut().flatten().for_each(|id| *id = place(*id));
-        let read: BTreeSet<SetId> = self.actions.iter().flat_map(|action| action.inputs.clone()).collect();
-        self.file_sets
-            .iter_mut()
-            .enumerate()
-            .filter(|(id, _)| !read.contains(id))
-            .for_each(|(_, set)| set.clear());
     }
 }

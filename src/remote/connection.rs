@@ -78,7 +78,6 @@ impl Address {
             .tcp_keepalive(Some(Duration::from_secs(20)))
             .tcp_keepalive_interval(Some(Duration::from_secs(5)));
         if !self.url.starts_with("grpcs") {
-            ensure!(self.authority.is_none() && self.identity.is_none(), "certificates need grpcs://");
             return Ok(endpoint);
         }
         let read = |path: &PathBuf| crate::file::read_text(path);

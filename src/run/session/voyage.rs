@@ -2,7 +2,7 @@
 
 use super::fixtures::InstanceId;
 use super::{Item, Session, Settlement};
-use crate::device::Needs;
+use crate::device::{Needs, Pinning};
 use crate::exec::{Escort, Voyage};
 use crate::run::jobs::Placement;
 use crate::run::scheduler::Demand;

@@ -1,7 +1,9 @@
 //! `rulegen run`
 
+mod chosen;
+mod dry;
+
 use std::collections::BTreeSet;
-use std::io::Write;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
@@ -11,18 +13,19 @@ use regex::Regex;
 use super::flags::{Devices, Require, Select};
 use super::fleet::FleetFlags;
 use super::report::Files;
-use super::{Blame, Failure, Result, fail, print};
+use super::{Blame, Failure, Result};
 use crate::cache::Store;
-use crate::device::{ByteSize, Decision, Machine};
-use crate::emit::PLAN_FILE;
+use crate::device::ByteSize;
 use crate::event::Code;
 use crate::exec::Setup;
-use crate::plan::{ActionId, Plan, Ruling};
+use crate::plan::Plan;
 use crate::process::Signals;
-use crate::report::{self, Circumstances, Merge, Results, Terminal, TestOutput};
+use crate::report::{Circumstances, Merge, Results, Terminal, TestOutput};
 use crate::run::{self, Failures, History, Options, PerTest, Run, RunFolder};
-use crate::spec::{Filter, Fleet, Portion, Promises};
-use crate::{file, git, judge, suggest};
+use crate::spec::Fleet;
+use crate::{file, git, judge};
+use chosen::{Chosen, from_definitions, from_file};
+use dry::dry_run;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -132,14 +135,6 @@ fn parse_per_test(text: &str) -> anyhow::Result<PerTest> {
     Ok(PerTest { labels: labels.map(Regex::new).transpose()?, count })
 }
 
-/// The tests to run, and the plan that has them.
-struct Chosen {
-    plan: Plan,
-    root: PathBuf,
-    tests: Vec<ActionId>,
-    portion: Portion,
-}
-
 pub fn run(mut args: Args) -> Result {
     args.files.check()?;
     args.select.read_environment();
@@ -239,42 +234,6 @@ fn run_and_report(args: &Args, reported: &mut bool) -> Result {
     Ok(verdict.code)
 }
 
-/// Its exit code is that of a run in which every test that can run passes.
-fn dry_run(
-    plan: &Plan,
-    tests: &[ActionId],
-    machine: &Machine,
-    promises: &Promises,
-    run_excluded: bool,
-) -> Result {
-    let ruling = |id: &ActionId| {
-        Some((&plan.actions[*id].label, plan.ruling(plan.actions[*id].test()?, machine, run_excluded)))
-    };
-    let rulings: Vec<_> = tests.iter().filter_map(ruling).collect();
-    let count = |is_so: fn(&Ruling) -> bool| rulings.iter().filter(|(_, ruling)| is_so(ruling)).count();
-    let (runnable, missing) = (
-        count(|ruling| matches!(ruling, Ruling::Decided(Decision::Run(_)))),
-        judge::missing_devices(promises, machine),
-    );
-    print(|out| {
-        rulings.iter().try_for_each(|(label, ruling)| {
-            out.write_all(report::dry_run_line(label, ruling, machine).as_bytes())
-        })?;
-        missing.iter().try_for_each(|problem| writeln!(out, "{problem}"))?;
-        writeln!(out, "{runnable} of {} would run.", rulings.len())
-    })?;
-    Ok(match runnable {
-        _ if !missing.is_empty()
-            || count(|ruling| matches!(ruling, Ruling::Decided(Decision::Broken(_)))) > 0 =>
-        {
-            Code::Machine
-        }
-        _ if count(|ruling| matches!(ruling, Ruling::Undeclared(_))) > 0 => Code::TestsFailed,
-        0 => Code::NothingRan,
-        _ => Code::Success,
-    })
-}
-
 /// The flags that change what a test does. A variable's value may be a secret, so only its name is given.
 fn flags_again(args: &Args, plan: &Plan) -> Vec<String> {
     let test = &args.test;
@@ -291,42 +250,6 @@ fn flags_again(args: &Args, plan: &Plan) -> Vec<String> {
         .chain(timeouts.map(|seconds| ("test_timeout", seconds)))
         .chain(args.fleet.flags());
     plan.setting.flags.iter().cloned().chain(flags.map(|(flag, value)| format!("--{flag}={value}"))).collect()
-}
-
-fn from_definitions(select: &Select) -> Result<Chosen> {
-    let workspace = select.workspace()?;
-    let selection = select.apply(&workspace, false)?;
-    let plan = select.lower(&workspace, &selection)?;
-    let tests = plan.tests().map(|(id, _)| id).collect();
-    Ok(Chosen { plan, root: workspace.layout.root.clone(), tests, portion: selection.portion })
-}
-
-fn from_file(path: &Path, select: &Select) -> Result<Chosen> {
-    if select.loading.has_defines() {
-        return fail(
-            Code::Usage,
-            "a plan has its selects resolved, so --define belongs to the command that makes it",
-        );
-    }
-    let (mut plan, root) = Plan::read(&if path.is_dir() { path.join(PLAN_FILE) } else { path.to_owned() })?;
-    select.loading.relocate(&mut plan.setting.origins, &root)?;
-    plan.setting.lane = select.lane.clone().or(plan.setting.lane.take());
-    let here = std::env::current_dir().blame(Code::Machine)?;
-    let cwd = here.strip_prefix(&root).ok().and_then(Path::to_str).unwrap_or_default();
-    let is_package = |folder: &str| plan.actions.iter().any(|action| action.label.package() == folder);
-    let patterns = select.patterns(cwd, std::slice::from_ref(&plan.setting.workspace), is_package)?;
-    let backends = plan.backends();
-    select
-        .check_backends(backends.iter().copied(), |name| Err(suggest::unknown("backend", name, &backends)))?;
-    let mut tests = plan.select(&patterns, &select.filter(&plan.setting.lanes)?)?;
-    let dropped =
-        plan.select(&patterns, &Filter::default())?.into_iter().filter(|id| tests.binary_search(id).is_err());
-    let dropped = dropped
-        .map(|id| &plan.actions[id])
-        .filter(|action| action.test().is_some_and(|test| !test.is_always_excluded()));
-    let mut portion = Portion { shard: None, left_out: dropped.map(|action| action.label.clone()).collect() };
-    select.narrow.apply_to_plan(&plan, &root, &mut tests, &mut portion)?;
-    Ok(Chosen { plan, root, tests, portion })
 }
 
 fn options(args: &Args, plan: &Plan, root: &Path, output: &Path, folder: &Path) -> Result<Options> {

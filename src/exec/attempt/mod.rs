@@ -1,5 +1,7 @@
 //! One attempt, in a worker: lay out its files, run it, and keep what it left.
 
+mod genrule;
+
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::fd::BorrowedFd;
@@ -8,20 +10,20 @@ use std::process::Command;
 
 use std::time::Instant;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use rustc_hash::FxHashMap;
 
 use super::command::Commands;
 use super::folder::Folder;
 use super::inputs::{self, Located};
-use super::places::{Places, keep};
+use super::places::Places;
 use super::python::PYTEST_PLUGIN;
 use super::tree::{Files, Tree};
 use super::{ActionErrand, Errand, Job, Role, Setup};
 use crate::event::{Ending, Lapse};
-use crate::plan::{BIN_DIR, COMPILED, Genrule, Input, OUTPUTS, ProgramKind, SetId, Test, Work};
+use crate::plan::{COMPILED, Input, OUTPUTS, ProgramKind, SetId, Test, Work};
 use crate::process::{self, Exit, Supervisor, Zygote};
-use crate::{file, label, lease};
+use crate::{file, lease};
 
 /// A worker's folders, and what it has learnt of the plan.
 pub struct Bench {
@@ -155,71 +157,6 @@ impl Bench {
         }
         let touched = [&self.notes, &self.outputs].map(|folder| !folder.is_intact());
         self.commands.places.collect(errand, &call.job.stem, touched, &mut ending)?;
-        Ok(ending)
-    }
-
-    /// Outputs are moved to their place only after a success, so none is ever half written.
-    fn genrule(&mut self, errand: &ActionErrand, genrule: &Genrule, call: &Call) -> Result<Ending> {
-        let generated = self.commands.setup.generated.clone();
-        let bin = self.commands.places.home.join(BIN_DIR);
-        let make_room = |path: &str| fs::create_dir_all(bin.join(label::parent(path)));
-        // What a genrule makes can be a link to a folder.
-        let check_places = || {
-            genrule.outs.iter().try_for_each(|out| {
-                [&generated, &bin]
-                    .into_iter()
-                    .try_for_each(|base| file::refuse_links(base, label::parent(out)))
-            })
-        };
-        check_places()?;
-        for out in &genrule.outs {
-            ensure!(
-                !bin.join(out).is_symlink(),
-                "its output {out} would be written to its input {BIN_DIR}/{out}"
-            );
-            file::remove(&generated.join(out))?;
-            make_room(out)?;
-        }
-        for input in errand.action.inputs.iter().flat_map(|set| self.sets[set].0.iter()) {
-            if let Input::Generated(path) = input
-                && !bin.join(path).exists()
-            {
-                make_room(path)?;
-                std::os::unix::fs::symlink(generated.join(path), bin.join(path))?;
-            }
-        }
-        for input in errand.action.inputs.iter().flat_map(|set| self.sets[set].0.iter()) {
-            // Where Bazel's tools look for their data.
-            if let Input::Launcher { path, .. } | Input::Prebuilt { path, .. } = input {
-                let places = &self.commands.places;
-                let _ = std::os::unix::fs::symlink(
-                    &places.runfiles,
-                    places.home.join(path).with_added_extension("runfiles"),
-                );
-            }
-        }
-        let script = self.notes.path.join("genrule.sh");
-        fs::write(&script, &genrule.script)?;
-        let mut ending = self.run(self.commands.genrule(&script)?, call).context("cannot start bash")?;
-        ending.lapse =
-            genrule.outs.iter().find(|out| !bin.join(out).exists()).cloned().map(Lapse::MissingOutput);
-        if ending.exit == Ok(Exit::Code(0)) && ending.lapse.is_none() {
-            check_places()?;
-            // A link, such as `ln -s` or `cp -a` of an input makes, may lead through the tree.
-            for made in genrule
-                .outs
-                .iter()
-                .map(|out| bin.join(out))
-                .filter(|made| made.is_symlink() && made.is_file())
-            {
-                let origin = made.canonicalize()?;
-                fs::remove_file(&made)?;
-                fs::copy(origin, made)?;
-            }
-            for out in &genrule.outs {
-                keep(&bin.join(out), generated.join(out))?;
-            }
-        }
         Ok(ending)
     }
 

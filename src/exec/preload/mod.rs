@@ -18,7 +18,19 @@ use crate::event::Ending;
 use crate::plan::{ProgramKind, Test, Text};
 use crate::process;
 
-const SCRIPT: &str = include_str!("rulegen_preload.py");
+/// The server's modules, each after those that it imports.
+const SOURCES: [(&str, &str); 4] = [
+    ("rulegen_runtimes", include_str!("rulegen_runtimes.py")),
+    ("rulegen_imports", include_str!("rulegen_imports.py")),
+    ("rulegen_interpreter", include_str!("rulegen_interpreter.py")),
+    ("rulegen_forks", include_str!("rulegen_forks.py")),
+];
+const SCRIPT: &str = "import json, sys
+settings = json.loads(sys.argv[1])
+for name, source in settings['sources']:
+    module = sys.modules[name] = type(sys)(name)
+    exec(compile(source, f'<{name}>', 'exec'), vars(module))
+module.main(settings)";
 
 /// All that an import can depend on. Tests for which it is the same share a server.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -79,7 +91,7 @@ impl Server {
         fs::create_dir_all(log.with_file_name(""))?;
         // The run's own file, even if that has been replaced since.
         let program = format!("/proc/{}/exe", std::process::id());
-        let settings = json!({"modules": modules, "folders": folders, "program": program, "log": log, "refusal": refusal, "timeout_s": timeout_s});
+        let settings = json!({"sources": SOURCES, "modules": modules, "folders": folders, "program": program, "log": log, "refusal": refusal, "timeout_s": timeout_s});
         let ((control, theirs), (_, output)) = (UnixStream::pair()?, io::pipe()?);
         let mut command = Command::new(python::interpreter()?);
         command.args(["-c", SCRIPT, &settings.to_string()]).envs(env).envs(python::ALWAYS).current_dir("/");
