@@ -112,3 +112,34 @@ impl std::fmt::Display for Pattern {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pattern_that_parses_stays_inside_the_workspace_and_reads_back() {
+        let pieces =
+            ["//", "/", ":", "@", "-", ".", "..", "...", "all", "*", "a", "ws", "é", " ", "\\", "\0"];
+        let (mut random, own, mut parsed) = (fastrand::Rng::with_seed(6), ["ws".to_owned()], 0);
+        for _ in 0..50_000 {
+            let text: String = (0..random.usize(..7)).map(|_| random.choice(pieces).unwrap()).collect();
+            let cwd = random.choice(["", "a", "a/é"]).unwrap();
+            let Ok(pattern) = Pattern::parse(&text, cwd, &own, |folder| folder.len() < 2) else { continue };
+            parsed += 1;
+            let path = match &pattern.scope {
+                Scope::Below(folder) => folder.clone(),
+                Scope::Target(label) | Scope::Package(label) => label.path(),
+            };
+            assert!(check_package(&path).is_ok(), "{text:?}");
+            let again = Pattern::parse(&pattern.to_string(), "b", &own, |_| false).unwrap();
+            // A target that is called `all` and the wildcard are one pattern.
+            assert_eq!(
+                (again.to_string(), again.scope.label()),
+                (pattern.to_string(), pattern.scope.label()),
+                "{text:?} in {cwd:?}"
+            );
+        }
+        assert!(parsed > 1000);
+    }
+}

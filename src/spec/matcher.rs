@@ -183,3 +183,58 @@ pub fn param_text(value: &Value) -> String {
         other => other.to_string(),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn any_entry_is_refused_or_picks_the_cells_that_have_all_of_its_keys() {
+        let (mut random, settings) = (fastrand::Rng::with_seed(8), Settings::default());
+        let rows: Vec<[&str; 3]> = (0..40)
+            .map(|_| {
+                [["cuda", "hip"], ["a.py", "b.py"], ["1", "x"]].map(|values| random.choice(values).unwrap())
+            })
+            .collect();
+        let cell = |&[backend, src, n]: &[&'static str; 3]| Cell {
+            backend,
+            driver: Driver::new(backend),
+            src,
+            stem: &src[..1],
+            axes: vec![("n", n, n)],
+        };
+        let suite = Cells::new(rows.iter().map(cell).collect(), &settings, false);
+        let values =
+            json!(["cuda", "hip", "a.py", "b.py", 1, "x", "(", "", null, {"a": 1}, [[]], ">=sm_80", 1.5]);
+        let (keys, mut picked) =
+            (["backend", "src", "n", "driver", "name", "arch", "vendor", "driver_version", "é"], 0);
+        for _ in 0..4000 {
+            let mut entry = serde_json::Map::new();
+            for _ in 0..random.usize(..3) {
+                let any_of: Vec<Value> =
+                    (0..random.usize(..3)).map(|_| values[random.usize(..13)].clone()).collect();
+                entry.insert(
+                    random.choice(keys).unwrap().into(),
+                    if any_of.len() == 1 { any_of[0].clone() } else { any_of.into() },
+                );
+            }
+            let Ok(matcher) = Matcher::parse(&entry.clone().into(), &[], &suite) else { continue };
+            let has = |&[backend, src, n]: &[&str; 3], key: &str, value: &str| match key {
+                "backend" | "driver" => value == backend,
+                "src" => value == src,
+                "n" => value == n,
+                _ => [&src[..1], n].iter().any(|part| regex::Regex::new(value).unwrap().is_match(part)),
+            };
+            let of_cells = || entry.iter().filter(|(key, _)| keys[..5].contains(&key.as_str()));
+            let fits = |at: &usize| {
+                of_cells().all(|(key, any_of)| texts(any_of).iter().any(|value| has(&rows[*at], key, value)))
+            };
+            let wanted: Vec<usize> = (0..rows.len()).filter(fits).collect();
+            assert_eq!(suite.matching(&matcher), wanted, "{entry:?}");
+            picked += usize::from((1..rows.len()).contains(&wanted.len()));
+        }
+        assert!(picked > 50);
+    }
+}

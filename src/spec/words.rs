@@ -82,4 +82,15 @@ mod tests {
             assert_eq!(words(&join(&original)), original);
         }
     }
+
+    #[test]
+    fn any_text_is_split_as_a_shell_would_or_refused_as_it_would_be() {
+        let mut random = fastrand::Rng::with_seed(7);
+        let alphabet: Vec<char> = "ab  \t''\"\"\\é".chars().collect();
+        for _ in 0..20_000 {
+            let text: String = (0..random.usize(..9)).map(|_| *random.choice(&alphabet).unwrap()).collect();
+            let mut words = Vec::new();
+            assert_eq!(split(&text, &mut words).ok().map(|()| words), shlex::split(&text), "{text:?}");
+        }
+    }
 }

@@ -22,6 +22,7 @@ mod genrules;
 mod leases;
 mod limits;
 mod listing;
+mod manual;
 mod merge;
 mod needs;
 mod ninja_and_ctest;
