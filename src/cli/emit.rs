@@ -2,19 +2,23 @@
 
 use std::io::Write;
 use std::path::{Component, Path, PathBuf};
+use std::time::{Duration, SystemTime};
 
 use anyhow::Context;
 
 use super::flags::{Devices, Require, Select};
 use super::{Blame, Result, fail, print};
 use crate::device::Decision;
-use crate::emit::{self, Destination, Emission, PLAN_FILE, Templates, WRAPPER_FOLDER};
+use crate::emit::{self, Destination, Emission, NINJA_FILE, PLAN_FILE, Templates, WRAPPER_FOLDER};
 use crate::event::Code;
 
 use crate::label::Pattern;
 use crate::load::{OUTPUT_FOLDER, OUTPUT_MARKER, Options, Selection, Workspace};
 use crate::spec::{Filter, words};
 use crate::{file, run};
+
+/// The times of files come from a coarse clock.
+const FILE_CLOCK_LAG: Duration = Duration::from_millis(20);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -61,6 +65,7 @@ impl Format {
 
 pub fn emit(args: Args) -> Result {
     check_flags(&args)?;
+    let began = SystemTime::now() - FILE_CLOCK_LAG;
     let options =
         Options { for_bazel: args.format == Format::Build, in_place: args.in_place, ..Options::default() };
     let workspace = args.select.workspace_with(options)?;
@@ -120,7 +125,10 @@ pub fn emit(args: Args) -> Result {
     if destination.folder.starts_with(layout.root.join(OUTPUT_FOLDER)) {
         run::make_output_folder(&layout.root).blame(Code::Machine)?;
     }
+    let manifest = changes.paths().find(|path| args.format == Format::Ninja && path.ends_with(NINJA_FILE));
     changes.apply().blame(Code::Machine)?;
+    // ninja emits again only for a newer definition, and one may have changed since it was read.
+    manifest.map(|path| std::fs::File::open(path)?.set_modified(began)).transpose().blame(Code::Machine)?;
     let (tests, next) = (plan.tests().count(), next_command(&args, &workspace, &destination.folder)?);
     print(|out| {
         writeln!(out, "Emitted {tests} test{}. To run:\n  {next}", if tests == 1 { "" } else { "s" })

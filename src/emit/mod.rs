@@ -21,7 +21,7 @@ use serde::Serialize;
 pub use bazel::{WRAPPER_FOLDER, bazel, starlark_string};
 pub use bundle::bundle;
 pub use ctest::ctest;
-pub use ninja::ninja;
+pub use ninja::{NINJA_FILE, ninja};
 pub use plan_file::{PLAN_FILE, plan_file};
 pub use templates::Templates;
 pub use write::Destination;

@@ -12,6 +12,8 @@ use crate::label;
 use crate::plan::ActionId;
 use crate::spec::words;
 
+pub const NINJA_FILE: &str = "build.ninja";
+
 /// `regenerate` holds the arguments that emit this again; `definitions` are what that reads.
 pub fn ninja(emission: &Emission, regenerate: &[String], definitions: &BTreeSet<String>) -> Result<Files> {
     let Emission { plan, templates, root, .. } = emission;
@@ -62,7 +64,7 @@ pub fn ninja(emission: &Emission, regenerate: &[String], definitions: &BTreeSet<
     let definitions: Vec<String> = definitions.map(|name| path(&label::join(root, name))).collect();
     let (name, content) = steps.finish();
     let stencil =
-        templates.stencil("build.ninja", ["steps", "regenerate", "definitions", "actions", "groups"])?;
+        templates.stencil(NINJA_FILE, ["steps", "regenerate", "definitions", "actions", "groups"])?;
     let definitions = vec![definitions.join(" $\n    ")];
     let file = commented(stencil.around([
         vec![name.clone()],
@@ -71,7 +73,7 @@ pub fn ninja(emission: &Emission, regenerate: &[String], definitions: &BTreeSet<
         actions?,
         groups?,
     ])?);
-    Ok([("build.ninja".to_owned(), file), (name, content)].into())
+    Ok([(NINJA_FILE.to_owned(), file), (name, content)].into())
 }
 
 fn value(text: &str) -> String {

@@ -50,9 +50,9 @@ impl<'a> Linker<'a> {
             let is_linked = |id: TargetId| self.graph.dependencies(id).next().is_some();
             wave.retain(|id| !std::mem::replace(&mut seen[id.index()], true) && !is_linked(*id));
             wave.iter().try_for_each(|id| self.configure(*id))?;
-            let find_all = |graph: &Graph| -> Vec<Vec<(TargetId, u32, Attr, Option<TargetId>)>> {
+            let find_all = |graph: &Graph| -> Vec<Vec<_>> {
                 let found = |id: &TargetId| {
-                    let (id, references) = (*id, graph[*id].references().zip(0..));
+                    let (id, references) = (*id, graph[*id].references().zip(0u32..));
                     references.map(move |((attr, label), at)| (id, at, attr, graph.find(label)))
                 };
                 wave.par_chunks(16).map(|ids| ids.iter().flat_map(found).collect()).collect()

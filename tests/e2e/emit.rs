@@ -106,11 +106,7 @@ fn a_workspace_can_override_a_template() {
     );
     ws.emit("ninja", &[]).ninja(&[]).is(0).says("mine=//p:s__a__target_backends__cpu");
     ws.file("templates/ninja-action.hbs", "\n{{lable}}");
-    ws.rulegen(&["emit", "--format=ninja"])
-        .is(1)
-        .says("templates/ninja-action.hbs")
-        .says("line 2")
-        .says("lable");
+    ws.rulegen(&["emit", "--format=ninja"]).is(1).says("templates/ninja-action.hbs:2").says("lable");
 }
 
 #[test]

@@ -169,3 +169,17 @@ fn a_cached_pass_depends_on_inherited_variables_and_tools_that_the_test_names() 
     }
     ws.script("bin/checker", "exit 1").ninja(&[]).fails();
 }
+
+#[test]
+fn ninja_notices_an_edit_that_was_made_while_emitting() {
+    let ws = Workspace::new();
+    let test = |word: &str| format!("sh_test(name = 't', srcs = ['t.sh'], args = ['{word}'])\n");
+    // It prints more than a pipe holds, and so waits for its reader.
+    ws.script("t.sh", "mark ran $1").file("BUILD", test("old") + "print('x' * 1000000)");
+    let mut emit = ws.start(&["emit", "--format=ninja"]);
+    std::io::Read::read_exact(emit.stderr.as_mut().unwrap(), &mut [0]).unwrap();
+    ws.file("BUILD", test("new"));
+    crate::workspace::finish(emit).is(0);
+    ws.ninja(&[]).is(0);
+    assert_eq!(ws.take("ran"), ["new"]);
+}
