@@ -30,7 +30,12 @@ pub fn read_data(path: &Path) -> Result<String> {
     read_up_to(path, limits::DATA_FILE)
 }
 
-fn read_up_to(path: &Path, limit: u64) -> Result<String> {
+/// A program's source, which may be in an encoding of its own.
+pub fn read_lossily(path: &Path) -> Result<String> {
+    Ok(encoding_rs::UTF_8.decode(&read_bytes(path, limits::WRITTEN_FILE)?).0.into_owned())
+}
+
+fn read_bytes(path: &Path, limit: u64) -> Result<Vec<u8>> {
     let read = || {
         let file = open_up_to(path, limit)?;
         // A pipe or a device has no length.
@@ -38,7 +43,11 @@ fn read_up_to(path: &Path, limit: u64) -> Result<String> {
         bytes.try_reserve_exact(file.metadata()?.len() as usize)?;
         check_length(file.take(limit + 1).read_to_end(&mut bytes)? as u64, limit).map(|()| bytes)
     };
-    let bytes = read().with_context(|| format!("cannot read {}", path.display()))?;
+    read().with_context(|| format!("cannot read {}", path.display()))
+}
+
+fn read_up_to(path: &Path, limit: u64) -> Result<String> {
+    let bytes = read_bytes(path, limit)?;
     let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
     if malformed {
         let valid = text.split('\u{fffd}').next().unwrap_or_default();
@@ -114,8 +123,12 @@ pub fn stage(path: &Path, pieces: &[impl AsRef<[u8]>], executable: bool) -> Resu
     write().with_context(|| format!("cannot write {}", path.display()))
 }
 
+/// The file keeps its permissions.
 pub fn replace(path: &Path, bytes: &[u8]) -> Result<()> {
-    stage(path, &[bytes], false)?.persist(path).with_context(|| format!("cannot write {}", path.display()))
+    let staged = stage(path, &[bytes], false)?;
+    let before = fs::symlink_metadata(path).ok().filter(fs::Metadata::is_file);
+    before.map(|meta| fs::set_permissions(&staged, meta.permissions())).transpose()?;
+    staged.persist(path).with_context(|| format!("cannot write {}", path.display()))
 }
 
 pub fn is_executable(path: &Path) -> bool {
@@ -126,13 +139,31 @@ pub fn is_executable(path: &Path) -> bool {
 pub fn remove(path: &Path) -> io::Result<()> {
     match fs::symlink_metadata(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-        Ok(meta) if meta.is_dir() => fs::remove_dir_all(path).or_else(|_| {
-            fs::set_permissions(path, Permissions::from_mode(0o700))?;
-            fs::read_dir(path)?.try_for_each(|entry| remove(&entry?.path()))?;
-            fs::remove_dir(path)
-        }),
+        Ok(meta) if meta.is_dir() => fs::remove_dir_all(path).or_else(|_| remove_by_force(path)),
         _ => fs::remove_file(path),
     }
+}
+
+/// Moves each folder up to `top` before it opens that, so that no depth is too much for a path or for the open files.
+fn remove_by_force(top: &Path) -> io::Result<()> {
+    let unlock = |folder: &Path| fs::set_permissions(folder, Permissions::from_mode(0o700));
+    unlock(top)?;
+    let mut open = vec![top.to_owned()];
+    while let Some(folder) = open.pop() {
+        for entry in fs::read_dir(&folder)?.collect::<io::Result<Vec<_>>>()? {
+            if entry.file_type()?.is_dir() {
+                let place = top.join(format!("{:x}", fastrand::u128(..)));
+                unlock(&entry.path()).and_then(|()| fs::rename(entry.path(), &place))?;
+                open.push(place);
+            } else {
+                fs::remove_file(entry.path())?;
+            }
+        }
+        if folder != top {
+            fs::remove_dir(folder)?;
+        }
+    }
+    fs::remove_dir(top)
 }
 
 /// Renames a file or a folder over whatever is at `place`.

@@ -17,7 +17,7 @@ pub const NESTING: usize = 5_000;
 /// Enough for code that recurses once for each of those levels.
 pub const STACK: usize = 64 << 20;
 
-/// These three are for evaluating one Starlark file. A step is a call or a turn of a loop.
+/// These three are for evaluating one Starlark file or template. A step is a call or a turn of a loop.
 pub const STEPS: u64 = 50_000_000;
 pub const EVALUATION_MEMORY: u64 = 1 << 30;
 pub const EVALUATION_SECONDS: u64 = 30;
@@ -28,6 +28,12 @@ pub const CHECK_MEMORY: u64 = 2 << 30;
 /// Instructions of SQLite for one query.
 pub const QUERY_STEPS: u64 = 1_000_000_000;
 
+/// Of one test, as in Bazel.
+pub const SHARDS: u32 = 50;
+/// Of one inventory.
+pub const DEVICES: usize = 1_024;
+/// Of one XML report, the green cases and the others that go into the results.
+pub const CASES: usize = 100_000;
 /// Of one command.
 pub const TARGETS: usize = 5_000_000;
 /// Links to folders that one search follows. A few that lead to each other make endless paths.

@@ -12,7 +12,7 @@ use super::loading::Loading;
 use super::{Blame, Result, fail, print};
 use crate::event::{Code, Event};
 use crate::graph::{Graph, Kind, TargetId};
-use crate::label::{self, Label, Pattern, Scope};
+use crate::label::{self, Label};
 use crate::load::Workspace;
 use crate::plan::{self, Plan, ProgramKind, Test, Text, Work};
 use crate::report::{Terminal, TestOutput};
@@ -51,13 +51,7 @@ enum Listing {
 pub fn discover(args: Args) -> Result {
     let mut workspace = args.loading.open(Default::default())?;
     let layout = workspace.layout.clone();
-    let pattern = Pattern::parse(&args.label, &layout.cwd, &workspace.settings.own_names, |folder| {
-        layout.is_package(folder)
-    })
-    .blame(Code::Usage)?;
-    let Scope::Target(label) = &pattern.scope else {
-        return fail(Code::Usage, "give one label, not a wildcard");
-    };
+    let label = &super::loading::one_label(&args.label, &workspace)?;
     let stem = Path::new(label.name()).with_extension("").to_string_lossy().replace('/', "_");
     let default = layout.root.join(label::join(label.package(), &format!("{stem}_cases.bzl")));
     let out = super::emit::resolve(args.out.as_ref().unwrap_or(&default))?;

@@ -52,6 +52,9 @@ pub fn exec(args: Args) -> Result {
 }
 
 fn under_ninja_or_ctest(args: &Args, path: &Path) -> Result {
+    if args.begin {
+        StepRun::begin(path).blame(Code::Machine)?;
+    }
     let mut run = StepRun::open(path, enabled_backends())?;
     let header = &run.steps.header;
     if let Some(name) = run.backends.iter().find(|name| !header.backends.contains(*name)) {
@@ -62,7 +65,7 @@ fn under_ninja_or_ctest(args: &Args, path: &Path) -> Result {
     prober.shared = Some(run.folder.join("probes"));
     let mut terminal = Terminal::for_step(TestOutput::Errors);
     match args.at {
-        _ if args.begin => run.begin().blame(Code::Machine).map(|()| Code::Success),
+        _ if args.begin => Ok(Code::Success),
         Some(at) if !args.verdict => {
             let record = run.step(at, &prober, &mut |event| terminal.show(event)).blame(Code::Machine)?;
             Ok(if args.record_only && !record.interrupted { Code::Success } else { code_of(&record) })

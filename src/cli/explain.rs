@@ -4,10 +4,9 @@ use std::io::Write;
 
 use super::flags::{Devices, enabled_backends};
 use super::loading::Loading;
-use super::{Blame, Result, fail, print};
+use super::{Result, print};
 use crate::event::Code;
 use crate::graph::Kind;
-use crate::label::{Pattern, Scope};
 use crate::load::{Options, Selection};
 use crate::plan;
 use crate::report::{self, Explanation};
@@ -28,13 +27,7 @@ pub fn explain(args: Args) -> Result {
     let options = |picked| Options { notes_entries: true, picked, ..Options::default() };
     let mut workspace = args.loading.open(options(enabled_backends()))?;
     let layout = workspace.layout.clone();
-    let pattern = Pattern::parse(&args.label, &layout.cwd, &workspace.settings.own_names, |folder| {
-        layout.is_package(folder)
-    })
-    .blame(Code::Usage)?;
-    let Scope::Target(label) = &pattern.scope else {
-        return fail(Code::Usage, "give one label, not a wildcard");
-    };
+    let label = &super::loading::one_label(&args.label, &workspace)?;
     let mut flags = args.loading.flags(&layout.root)?;
     let mut found = workspace.find(label);
     // A suite that names no backends has such a test only in a run that picks its backend.

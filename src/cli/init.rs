@@ -39,6 +39,7 @@ pub fn init(Args { dir }: Args) -> Result {
             format!("{} is a workspace already, so nothing was written", dir.display()),
         );
     }
+    file::refuse_links(&dir, "suite").blame(Code::Usage)?;
     for (path, text) in FILES {
         file::replace(&dir.join(path), text.as_bytes()).blame(Code::Machine)?;
     }

@@ -7,7 +7,7 @@ use anyhow::{Context, ensure};
 use super::emit::{relative, resolve};
 use super::{Blame, Result, fail};
 use crate::event::Code;
-use crate::label;
+use crate::label::{self, Label, Pattern, Scope};
 use crate::load::{Options, Workspace};
 use crate::plan::Origins;
 
@@ -108,4 +108,12 @@ impl Loading {
         }
         Ok(flags)
     }
+}
+
+pub fn one_label(text: &str, Workspace { layout, settings, .. }: &Workspace) -> Result<Label> {
+    let pattern = Pattern::parse(text, &layout.cwd, &settings.own_names, |folder| layout.is_package(folder));
+    let Scope::Target(label) = pattern.blame(Code::Usage)?.scope else {
+        return fail(Code::Usage, "give one label, not a wildcard");
+    };
+    Ok(label)
 }

@@ -129,7 +129,11 @@ pub fn main() -> ExitCode {
         _ => supervised(cli),
     };
     let code = outcome.unwrap_or_else(|Failure { code, error }| {
-        let _ = writeln!(io::stderr(), "{} {error:#}", console::style("error:").for_stderr().red().bold());
+        // It may quote a user's text of any length.
+        let shorten = |line| console::truncate_str(line, 2_000, "...");
+        let message = format!("{error:#}");
+        let message = message.lines().map(shorten).collect::<Vec<_>>().join("\n");
+        let _ = writeln!(io::stderr(), "{} {message}", console::style("error:").for_stderr().red().bold());
         code
     });
     ExitCode::from(code as u8)

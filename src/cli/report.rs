@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 
+use super::emit::resolve;
 use super::{Blame, Result, fail, print};
 use crate::event::Code;
 use crate::file;
@@ -66,11 +67,10 @@ impl Files {
 
     /// A report must not take the place of the results that it could be made from again.
     pub fn check(&self) -> Result<()> {
-        let all: Vec<&PathBuf> =
-            [&self.results, &self.junit, &self.html, &self.markdown].into_iter().flatten().collect();
-        if let Some(at) =
-            (1..all.len()).find(|at| all[..*at].contains(&all[*at]) && !all[*at].starts_with("/dev"))
-        {
+        let all = [&self.results, &self.junit, &self.html, &self.markdown].into_iter().flatten();
+        let all: Vec<PathBuf> =
+            all.filter(|path| !is_stream(path)).map(|path| resolve(path)).collect::<Result<_>>()?;
+        if let Some(at) = (1..all.len()).find(|at| all[..*at].contains(&all[*at])) {
             return fail(Code::Usage, format!("{} is given for two reports", all[at].display()));
         }
         let is_results =
@@ -101,11 +101,18 @@ impl Files {
 }
 
 fn write(path: &Path, text: &str) -> anyhow::Result<()> {
-    // A link, a pipe or a device is written to, and not replaced.
-    if path.symlink_metadata().is_ok_and(|meta| !meta.is_file()) {
+    if is_stream(path) {
         return std::fs::write(path, text).with_context(|| format!("cannot write {}", path.display()));
     }
-    file::replace(path, text.as_bytes())
+    // A link stays, and what it leads to is replaced.
+    file::replace(&path.canonicalize().unwrap_or(path.to_owned()), text.as_bytes())
+}
+
+/// A pipe, a device or an open file is written to, and not replaced. So is a link to a file that is not there yet.
+fn is_stream(path: &Path) -> bool {
+    let is_open_file =
+        ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc"].iter().any(|start| path.starts_with(start));
+    is_open_file || (path.symlink_metadata().is_ok() && !path.is_file())
 }
 
 pub fn read_all(paths: &[PathBuf]) -> Result<Vec<Results>> {

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::facts::VENDORS;
 use super::{ByteSize, Driver, Fact, arch};
+use crate::limits::DEVICES;
 use crate::suggest;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -135,6 +136,9 @@ pub fn uuid_digits(uuid: &str) -> String {
 impl Inventory {
     /// Completes an inventory that someone wrote, and refuses one that could double-book a device.
     pub fn checked(mut self, drivers: &[&str]) -> Result<Inventory> {
+        if self.devices.len() > DEVICES {
+            bail!("it has more devices than the limit of {DEVICES}");
+        }
         let mut seen = BTreeSet::new();
         for device in &mut self.devices {
             device.complete();

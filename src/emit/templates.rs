@@ -11,6 +11,7 @@ use serde::Serialize;
 
 use super::Pieces;
 use crate::load::Layout;
+use crate::process;
 
 const FOLDER: &str = "templates";
 
@@ -48,7 +49,8 @@ impl Templates {
         for (name, text) in BUILT_IN {
             let path = format!("{FOLDER}/{name}.hbs");
             let text = if layout.is_file(&path) { layout.read(&path)? } else { text.to_owned() };
-            registry.register_template_string(name, text).with_context(|| format!("in {path}"))?;
+            capped(name, || registry.register_template_string(name, text))
+                .with_context(|| format!("in {path}"))?;
         }
         Ok(Templates(registry))
     }
@@ -60,7 +62,7 @@ impl Templates {
     }
 
     fn render_bare(&self, name: &str, values: &impl Serialize) -> Result<String> {
-        self.0.render(name, values).map_err(|error| {
+        capped(name, || self.0.render(name, values)).map_err(|error| {
             let line = error.line_no.map(|line| format!(":{line}")).unwrap_or_default();
             match error.reason() {
                 RenderErrorReason::MissingVariable(Some(key)) => {
@@ -93,6 +95,10 @@ impl Templates {
         }
         Ok(stencil)
     }
+}
+
+fn capped<T>(name: &str, work: impl FnOnce() -> T) -> T {
+    process::capped(format!("{FOLDER}/{name}.hbs: evaluating it"), process::Caps::EVALUATION, work)
 }
 
 /// A template that is filled very often, or with very long values.

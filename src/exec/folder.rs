@@ -52,9 +52,6 @@ impl Folder {
 
     /// Leaves it empty and sealed.
     pub fn renew(&self) -> io::Result<()> {
-        if self.is_intact() {
-            return Ok(());
-        }
         self.clear(|_| false)?;
         self.seal()
     }

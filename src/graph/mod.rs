@@ -65,6 +65,10 @@ pub struct TargetError {
 }
 
 impl Graph {
+    pub fn reserve(&mut self, targets: usize) {
+        self.targets.reserve_nodes(targets);
+    }
+
     pub fn add(&mut self, mut package: Package) {
         let (first, targets) = (self.targets.node_count(), std::mem::take(&mut package.targets));
         self.packages.insert(package.name.clone(), Members { first, package });

@@ -54,8 +54,12 @@ pub fn failed_on_setup(report: &Path) -> bool {
 
 /// The cases of a report, as far as it can be read.
 pub fn cases(report: &Path) -> Vec<Case> {
-    let mut cases = Vec::new();
-    let _ = read(report, |case| cases.push(case));
+    let (mut cases, mut counts) = (Vec::new(), [0; 2]);
+    let _ = read(report, |case| {
+        let count = &mut counts[usize::from(case.status.is_green())];
+        *count += 1;
+        cases.extend((*count <= limits::CASES).then_some(case));
+    });
     cases
 }
 

@@ -8,7 +8,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 /// A file that cannot be read or parsed gets the benefit of the doubt.
 pub fn only_defines_tests(path: &Path) -> bool {
-    crate::file::read_text(path).is_ok_and(|source| source_only_defines_tests(&source))
+    crate::file::read_lossily(path).is_ok_and(|source| source_only_defines_tests(&source))
 }
 
 pub fn source_only_defines_tests(source: &str) -> bool {

@@ -7,12 +7,11 @@ use anyhow::{Context as _, Result, bail};
 use super::values::Values;
 use crate::graph::{Attr, Kind, RuleClass, Target, Type, Value};
 use crate::label::Label;
+use crate::limits::SHARDS;
 use crate::spec::Size;
 use crate::suggest;
 
 type Input<'v> = starlark::values::Value<'v>;
-
-const MOST_SHARDS: i32 = 50;
 
 /// The call of one rule in one package.
 pub struct Call<'a> {
@@ -143,8 +142,8 @@ pub fn check(target: &Target) -> Result<()> {
             (Attr::Timeout, Value::Text(word)) if target.exact_timeout_s().is_none_or(|s| s == 0) => {
                 Size::of_timeout_word(word).context("a timeout is a word or a number of seconds")?;
             }
-            (Attr::ShardCount, Value::Int(count)) if *count > MOST_SHARDS => {
-                bail!("shard_count is {count}, and cannot be above {MOST_SHARDS}");
+            (Attr::ShardCount, Value::Int(count)) if *count > SHARDS as i32 => {
+                bail!("shard_count is {count}, and cannot be above {SHARDS}");
             }
             // To Bazel, -1 means that a test has no shards.
             (attr, Value::Int(count)) if *count < -i32::from(*attr == Attr::ShardCount) => {

@@ -122,6 +122,7 @@ impl Workspace {
             let (packages, found) = self
                 .packages(|load| patterns.iter().try_for_each(|pattern| self.find_packages(pattern, load)));
             found?;
+            graph.reserve(packages.values().flatten().map(|package| package.targets.len()).sum());
             for (name, package) in packages {
                 // A package that does not load can be taken away with a wildcard.
                 let covers = |pattern: &&Pattern| {

@@ -8,7 +8,7 @@ use std::fs::File;
 use std::io::{BufRead, BufReader, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -18,6 +18,7 @@ use crate::device::Needs;
 use crate::label::Label;
 
 use crate::spec::Drivers;
+use crate::{file, limits};
 
 /// The first line.
 #[derive(Clone, Serialize, Deserialize)]
@@ -86,7 +87,8 @@ pub struct StepsFile {
 impl StepsFile {
     pub fn open(path: &Path) -> Result<StepsFile> {
         let open = || {
-            let mut reader = BufReader::new(File::open(path)?);
+            ensure!(path.metadata()?.is_file(), "it is no plain file");
+            let mut reader = BufReader::new(file::open_up_to(path, limits::DATA_FILE)?);
             let mut header: StepsHeader = read_line(&mut reader, 0)?;
             check_version(header.version)?;
             header.root = root_from(path, &header.root)?;

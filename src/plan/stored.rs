@@ -9,6 +9,7 @@ use serde::Deserialize;
 use super::{Action, ActionId, Input, Plan, Setting, Work};
 use crate::file;
 use crate::label::{self, Label};
+use crate::limits::SHARDS;
 use crate::spec::Conduct;
 
 pub const VERSION: u32 = 1;
@@ -77,7 +78,10 @@ impl Plan {
                         test.reference().is_none_or(is_reference),
                         "the reference of {label} is no earlier test"
                     );
-                    ensure!(test.shards != Some(0), "{label} has no shards");
+                    ensure!(
+                        test.shards.is_none_or(|count| (1..=SHARDS).contains(&count)),
+                        "{label} must have from 1 to {SHARDS} shards"
+                    );
                 }
             }
         }

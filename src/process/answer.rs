@@ -37,7 +37,7 @@ pub fn ask(mut command: Command, deadline: Duration) -> io::Result<Answer> {
     let cut_off = loop {
         if waiting.recv_timeout(Duration::from_millis(20)).is_ok() || is_too_long() {
             break None;
-        } else if Signals::interrupt_is_waiting() {
+        } else if Signals::interrupt_has_come() {
             break Some(Exit::Cancelled);
         } else if start.elapsed() > deadline {
             break Some(Exit::TimedOut);

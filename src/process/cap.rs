@@ -23,6 +23,11 @@ pub struct Caps {
     pub seconds: Option<u64>,
 }
 
+impl Caps {
+    pub const EVALUATION: Caps =
+        Caps { memory: limits::EVALUATION_MEMORY, seconds: Some(limits::EVALUATION_SECONDS) };
+}
+
 /// Why supervised work has not come to its end.
 pub enum Halt {
     Interrupted,
@@ -123,7 +128,7 @@ fn excess(worked: Duration) -> Option<String> {
                 format!("takes more memory than the limit of {}", limits::shown(caps.memory))
             }
             _ if is(Excess::NoMemory) => "takes more memory than this process may have".to_owned(),
-            _ if is(Excess::Stack) => "meets a value that is nested too deeply".to_owned(),
+            _ if is(Excess::Stack) => "meets something that is nested too deeply".to_owned(),
             _ if is(Excess::Panic) => format!("goes beyond what rulegen can handle: {}", PANIC.get()?),
             Some(seconds) => format!("takes longer than the limit of {seconds} s"),
             None => continue,

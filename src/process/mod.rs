@@ -2,8 +2,10 @@
 
 mod answer;
 mod cap;
+mod output;
 mod reap;
 mod signals;
+mod table;
 mod watch;
 mod zygote;
 
@@ -12,8 +14,10 @@ use std::process::Command;
 
 pub use answer::ask;
 pub use cap::{Caps, Halt, capped, supervise};
+pub use output::print;
 pub use reap::{adopt_orphans, children, kill_children};
 pub use signals::Signals;
+pub use table::Process;
 pub use watch::{Exit, Supervisor};
 pub use zygote::{Zygote, send_fds};
 

@@ -5,6 +5,8 @@ use std::{fs, io, thread};
 
 use rustix::process::{self, Pid, Signal, WaitOptions};
 
+use super::Process;
+
 /// A process that is stuck in a device driver does not die, whatever it is sent.
 const PATIENCE: Duration = Duration::from_secs(30);
 
@@ -14,13 +16,10 @@ pub fn adopt_orphans() -> io::Result<()> {
 }
 
 pub fn children() -> Vec<Pid> {
-    let own = std::process::id().to_string();
+    let own = std::process::id();
     let child = |entry: fs::DirEntry| {
-        let pid = entry.file_name().to_str()?.parse().ok()?;
-        let stat = fs::read(entry.path().join("stat")).ok()?;
-        // "pid (name) state parent ...", where the name can hold any byte.
-        let parent = stat.rsplit(|b| *b == b')').next()?.split(|b| *b == b' ').nth(2)?;
-        (parent == own.as_bytes()).then(|| Pid::from_raw(pid))?
+        let (process, parent, _) = Process::read(entry.file_name().to_str()?.parse().ok()?)?;
+        (parent == own).then(|| Pid::from_raw(process.pid as i32))?
     };
     let has_children = process::waitid(
         process::WaitId::All,

@@ -3,14 +3,14 @@
 use std::io::{self, Read};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, LazyLock, OnceLock};
 
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM};
 
 static INTERRUPTS: OnceLock<Signals> = OnceLock::new();
 
+static HAS_COME: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
 static IS_HEEDED: AtomicBool = AtomicBool::new(false);
 
 pub struct Signals(UnixStream);
@@ -29,20 +29,23 @@ impl Signals {
         }
         // Under nohup, a hang-up must stay ignored.
         let hangup = (!is_ignored(SIGHUP)).then_some(SIGHUP);
-        let signals = Signals::catch([SIGINT, SIGTERM].into_iter().chain(hangup))?;
+        let all = || [SIGINT, SIGTERM].into_iter().chain(hangup);
+        all().try_for_each(|signal| signal_hook::flag::register(signal, HAS_COME.clone()).map(drop))?;
+        let signals = Signals::catch(all())?;
         Ok(INTERRUPTS.get_or_init(|| signals))
     }
 
-    pub fn interrupt_is_waiting() -> bool {
-        IS_HEEDED.load(Ordering::SeqCst) && INTERRUPTS.get().is_some_and(Signals::has_any)
+    pub(super) fn held_interrupts() -> Option<&'static Signals> {
+        INTERRUPTS.get()
+    }
+
+    /// Whether one has come since [`Signals::interrupts`] asked for them, be it taken or not.
+    pub fn interrupt_has_come() -> bool {
+        IS_HEEDED.load(Ordering::SeqCst) && HAS_COME.load(Ordering::SeqCst)
     }
 
     pub(super) fn interrupt_is_unheeded() -> bool {
-        !IS_HEEDED.load(Ordering::SeqCst) && INTERRUPTS.get().is_some_and(Signals::has_any)
-    }
-
-    fn has_any(&self) -> bool {
-        poll(&mut [PollFd::new(self, PollFlags::IN)], Some(&Timespec::default())) == Ok(1)
+        !IS_HEEDED.load(Ordering::SeqCst) && HAS_COME.load(Ordering::SeqCst)
     }
 
     pub fn child_exits() -> io::Result<Signals> {

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::io::{BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
@@ -12,7 +12,7 @@ use super::summary::{counts, summary};
 use super::{counted, inert};
 use crate::event::{Attempt, Event, Outcome, Record, Verdict};
 use crate::judge;
-use crate::process::Signals;
+use crate::process::{self, Signals};
 use crate::spec::Status;
 
 /// How much of a failed test's output is shown.
@@ -189,7 +189,7 @@ impl Terminal {
             line.clear();
             if text.len() as u64 > TAIL_BYTES {
                 self.print(&std::mem::take(&mut text));
-                if Signals::interrupt_is_waiting() {
+                if Signals::interrupt_has_come() {
                     break;
                 }
             }
@@ -199,7 +199,7 @@ impl Terminal {
 
     /// A closed pipe is no reason to stop the tests, whose exit code still counts.
     fn print(&self, text: &str) {
-        let print = || drop(io::stdout().write_all(text.as_bytes()));
+        let print = || process::print(text.as_bytes(), None);
         match &self.progress {
             Some(progress) => progress.above(print),
             None => print(),

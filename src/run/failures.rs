@@ -18,7 +18,7 @@ pub struct Failures(BTreeSet<Label>);
 impl Failures {
     pub fn read(output: &Path) -> Result<Failures> {
         let path = output.join(FILE);
-        let labels = path.exists().then(|| file::read_json_data(&path)).transpose();
+        let labels = path.is_file().then(|| file::read_json_data(&path)).transpose();
         Ok(Failures(
             labels
                 .context("the list of failed tests is damaged; a run without --last-failed starts a new one")?

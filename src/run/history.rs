@@ -20,7 +20,10 @@ pub struct History {
 impl History {
     pub fn read(output: &Path) -> History {
         let path = output.join("durations.json");
-        History { millis: file::read_json_data(&path).unwrap_or_default(), path }
+        History {
+            millis: path.is_file().then(|| file::read_json_data(&path).ok()).flatten().unwrap_or_default(),
+            path,
+        }
     }
 
     pub fn millis(&self, label: &Label) -> Option<u64> {

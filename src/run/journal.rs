@@ -4,9 +4,10 @@
 
 use std::fs::{self, File};
 use std::io::Write;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde::de::DeserializeOwned;
 
 use crate::event::{Outcome, Record};
@@ -35,6 +36,10 @@ impl Journal {
         self.note(&Outcome::unattempted(action, Status::Error, "its step did not finish".into()))?;
         let record = attempt()?;
         record.outcomes.first().map(|outcome| self.note(outcome)).transpose()?;
+        ensure!(
+            self.0.metadata()?.nlink() > 0,
+            "another run has begun in this folder, and has removed this one's records"
+        );
         Ok(record)
     }
 

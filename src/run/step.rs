@@ -5,7 +5,7 @@
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 
 use super::journal::Journal;
 use super::{History, Options, Run, execute};
@@ -16,7 +16,11 @@ use crate::exec::Setup;
 use crate::file;
 use crate::plan::{Action, Ruling, Step, StepsFile};
 use crate::probe::Prober;
+use crate::process::Process;
 use crate::spec::{Conduct, Status};
+
+const FOLDER: &str = "rulegen-run";
+const RUNNERS: [&str; 4] = ["ninja", "ctest", "n2", "samu"];
 
 pub struct StepRun {
     pub steps: StepsFile,
@@ -31,14 +35,34 @@ pub struct StepRun {
 impl StepRun {
     pub fn open(path: &Path, backends: Vec<String>) -> Result<StepRun> {
         let steps = StepsFile::open(path)?;
-        let (folder, cache) = (steps.folder.join("rulegen-run"), steps.folder.join("rulegen-cache"));
-        file::refuse_links(&steps.folder, "rulegen-cache")?;
+        let (folder, cache) = (steps.folder.join(FOLDER), steps.folder.join("rulegen-cache"));
+
         Ok(StepRun { steps, folder, cache, backends })
     }
 
-    pub fn begin(&self) -> Result<()> {
-        let renew = file::remove(&self.folder).and_then(|()| fs::create_dir_all(self.folder.join("records")));
-        renew.with_context(|| format!("cannot prepare {}", self.folder.display()))
+    /// Reads no step, so that the last run's results go even if this one cannot start.
+    pub fn begin(steps: &Path) -> Result<()> {
+        let output = std::path::absolute(steps)?.with_file_name("");
+        let (folder, turn) = (output.join(FOLDER), File::open(&output)?);
+        turn.lock()?;
+        // Two runs would read each other's records.
+        let runner =
+            Process::ancestors().find(|process| RUNNERS.iter().any(|name| process.name.starts_with(name)));
+        let before = file::read_json::<Option<Process>>(&folder.join("runner.json")).ok().flatten();
+        if let Some(Process { name, pid, .. }) =
+            before.filter(|before| Some(before) != runner.as_ref() && before.is_alive())
+        {
+            bail!(
+                "{name} (pid {pid}) is running the tests of {}; wait for it, or emit into another --out",
+                output.display()
+            );
+        }
+        let renew = file::remove(&folder).and_then(|()| fs::create_dir_all(folder.join("records")));
+        renew.with_context(|| format!("cannot prepare {}", folder.display()))?;
+        file::replace(&folder.join("runner.json"), &serde_json::to_vec(&runner)?)?;
+        ["rulegen-cache/bin", "rulegen-cache/entries"]
+            .iter()
+            .try_for_each(|inside| file::refuse_links(&output, inside))
     }
 
     /// Runs the step at an offset, unless what it waits for has failed or its last success stands.

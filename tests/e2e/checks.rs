@@ -78,7 +78,7 @@ sqlite3.connect('x/p.db').executescript('create table k_1(a, b); insert into k_1
         &[
             case("**/*.db", "good", ""),
             case("x/*.db", "bad", "no column c"),
-            case("x/*.db", "writes", "readonly"),
+            case("x/*.db", "writes", "cannot write"),
             case("*.db", "good", "no output matches"),
             case("*.bin", "good", "not a database"),
         ],

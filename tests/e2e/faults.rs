@@ -230,3 +230,63 @@ fn ten_thousand_tests_survive_random_kills() {
         .is(0)
         .says("10000 tests");
 }
+
+#[test]
+fn a_second_run_in_an_emitted_folder_is_refused() {
+    let ws = with_tests(&[("t", "[ -z \"${FIRST-}\" ] || { mark began; await refused; exit 1; }")]);
+    for (runner, args) in
+        [("ninja", ["-C", "rulegen-out/ninja"]), ("ctest", ["--test-dir", "rulegen-out/ctest"])]
+    {
+        let first = ws.emit(runner, &[]).command(runner, &args).env("FIRST", "1").spawn().unwrap();
+        ws.wait_for("began");
+        ws.tool(runner, &args).fails().says("is running the tests of");
+        fs::write(ws.mark("refused"), "").unwrap();
+        finish(first).fails();
+        ws.results_of(runner).has(":t", "failed", "");
+        ws.tool(runner, &args).is(0);
+        ["began", "refused"].iter().for_each(|mark| _ = ws.take(mark));
+    }
+}
+
+#[test]
+fn no_green_results_outlast_a_run_that_cannot_start() {
+    let mut ws = with_tests(&[("t", "")]);
+    ws.rulegen(&["run", "--results=r.json"]).is(0);
+    ws.emit("ctest", &[]).ctest(&[]).is(0);
+    ws.emit("ninja", &[]).ninja(&[]).is(0);
+    ws.env.insert("RULEGEN_DEVICES_FILE", "missing.json".into());
+    ws.rulegen(&["run", "--results=r.json"]).is(2);
+    ws.ctest(&[]).fails();
+    ws.file("BUILD", "(").ninja(&[]).fails();
+    ["r.json", "rulegen-out/ctest", "rulegen-out/ninja"]
+        .iter()
+        .for_each(|results| _ = ws.rulegen(&["report", results]).fails());
+}
+
+#[test]
+fn a_reader_that_has_stalled_does_not_hold_up_an_interrupt() {
+    for output in ["--test_output=all", "--test_output=streamed"] {
+        let ws = with_tests(&[("t", "seq 1000000")]);
+        let mut run = ws.start(&["run", output, "--results=results.json"]);
+        let unread = run.stdout.take().unwrap();
+        eventually("the pipe to fill", || rustix::io::ioctl_fionread(&unread).unwrap() > 30_000);
+        signal(run.id(), Signal::TERM);
+        eventually("the run to end", || !is_alive(&run.id().to_string()));
+        finish(run).is(8);
+        assert_eq!(Results::read(&ws.root.join("results.json")).tests().len(), 1);
+    }
+}
+
+#[test]
+fn a_pipe_or_a_deep_folder_that_is_left_behind_hangs_nothing() {
+    let deep =
+        "cd \"$TEST_TMPDIR\"; python3 -c 'import os\nfor _ in range(5000): os.mkdir(\"d\"); os.chdir(\"d\")'";
+    let ws = with_tests(&[("a_deep", deep), ("b_after", "[ -z \"$(ls \"$TEST_TMPDIR\")\" ]")]);
+    ws.tool("bash", &["-c", "mkdir rulegen-out; mkfifo rulegen-out/{durations,failures}.json; ulimit -n 100; $RULEGEN run -j1"]).is(0);
+    ws.script("up.sh", "mkfifo \"$RULEGEN_FIXTURE_ENV\"");
+    ws.build(
+        "",
+        "fixture(name = 'f', src = 'up.sh')\nsh_test(name = 't', srcs = ['b_after.sh'], fixtures = [':f'])",
+    );
+    ws.run(3, &[]).has(":t", "error", "no plain file");
+}

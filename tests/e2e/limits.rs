@@ -246,3 +246,43 @@ fn an_endless_query_is_refused() {
         .is(3)
         .says("rules.json: the query takes more than the limit");
 }
+
+#[test]
+fn a_template_without_an_end_is_refused() {
+    let ws = Workspace::new();
+    ws.script("t.sh", "").file("BUILD", "sh_test(name = 't', srcs = ['t.sh'])");
+    let circle = r#"{{#*inline "a"}}{{> b}}{{/inline}}{{#*inline "b"}}{{> a}}{{/inline}}{{> a}}"#;
+    for template in
+        [circle.to_owned(), format!("{{{{not {}1{}}}}}", "(not ".repeat(100_000), ")".repeat(100_000))]
+    {
+        capped(ws.file("templates/build.ninja.hbs", template), &["emit", "--format=ninja"])
+            .is(1)
+            .says("templates/build.ninja.hbs");
+    }
+}
+
+#[test]
+fn a_report_keeps_the_failure_among_very_many_cases() {
+    let cases = "yes '<testcase/>' | head -n 150000; echo '<testcase name=\"last\"><failure/></testcase>'";
+    let results = judged(&format!("{{ {cases}; }} >\"$XML_OUTPUT_FILE\""), "").run(3, &[]);
+    let cases = results.test("llvm")["cases"].as_array().unwrap();
+    assert_eq!((cases.len(), cases[100_000]["name"].as_str()), (100_001, Some("last")));
+}
+
+#[test]
+fn stored_files_are_held_to_the_limits_of_definitions() {
+    let mut ws = Workspace::new();
+    ws.script("t.sh", "")
+        .file("BUILD", "sh_test(name = 't', srcs = ['t.sh'], shard_count = 2)")
+        .emit("plan", &[]);
+    let plan = "rulegen-out/plan/plan.json";
+    ws.file(plan, ws.read(plan).replace("\"shards\":2", "\"shards\":4000000000"));
+    capped(&ws, &["run", "--plan", plan]).is(1).says("from 1 to 50 shards");
+    capped(&ws, &["exec", "--steps=/dev/zero", "--at=0"]).is(1).says("/dev/zero");
+    ws.devices(
+        (0..100_000)
+            .map(|at| serde_json::json!({"name": format!("{at}"), "drivers": {"cuda": format!("{at}")}}))
+            .collect(),
+    );
+    capped(&ws, &["run"]).is(2).says("devices.json").says("limit of 1024");
+}

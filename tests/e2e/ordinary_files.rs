@@ -87,3 +87,11 @@ fn a_workspace_may_have_any_path_and_be_reached_through_a_link() {
     ws.emit("ninja", &["-C", link.to_str().unwrap(), &out]).ninja(&[]).is(0).says("2 passed");
     ws.emit("ctest", &[]).ctest(&[]).is(0).says("2 passed");
 }
+
+#[test]
+fn a_python_file_in_another_encoding_must_run_its_tests_too() {
+    let ws = Workspace::new();
+    ws.file("t.py", b"# coding: latin-1\n# \xe9\ndef test_a():\n    assert False\n")
+        .file("BUILD", "py_test(name = 't', srcs = ['t.py'])");
+    ws.run(3, &[]).has(":t", "error", "never runs them");
+}

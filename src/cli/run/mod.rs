@@ -152,7 +152,7 @@ impl Args {
     pub(super) fn obituary(&self) -> impl Fn(&Failure) + use<> {
         let (files, lane) = (self.files.clone(), self.select.lane.clone());
         move |Failure { code, error }| {
-            if *code != Code::Usage && files.check().is_ok() {
+            if files.check().is_ok() {
                 let results = Results::of_failure(*code, error, lane.clone());
                 let _ = files.write(&Merge::of_one(&results, *code), &|| results.json());
             }

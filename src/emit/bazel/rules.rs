@@ -75,7 +75,7 @@ pub fn startable<'a>(layout: &Layout, plan: &'a Plan) -> FxHashSet<(ProgramKind,
     let programs: FxHashSet<_> =
         plan.tests().map(|(_, test)| (test.program.kind, &*test.program.path)).collect();
     let is_startable = |(kind, path): &(ProgramKind, &str)| match kind {
-        ProgramKind::Python => file::read_text(&layout.locate(path))
+        ProgramKind::Python => file::read_lossily(&layout.locate(path))
             .is_ok_and(|source| !judge::source_only_defines_tests(&source)),
         ProgramKind::Executable => file::is_executable(&layout.locate(path)),
         ProgramKind::Pytest | ProgramKind::Command => false,

@@ -106,7 +106,11 @@ impl Bench {
         if self.lingering {
             return Ok(());
         }
-        for folder in [&self.tmp, &self.outputs, &self.notes] {
+        for folder in [&self.tmp, &self.outputs, &self.notes].into_iter().filter(|folder| !folder.is_intact())
+        {
+            if self.scratch.is_symlink() {
+                file::remove(&self.scratch)?;
+            }
             folder.renew().with_context(|| format!("cannot prepare {}", folder.path.display()))?;
         }
         if self.commands.setup.under_bazel {
@@ -188,7 +192,7 @@ impl Bench {
                 *file = Err(error);
             }
             if stream {
-                let _ = io::stdout().write_all(bytes).and_then(|()| io::stdout().flush());
+                process::print(bytes, Some(*control));
             }
         });
         self.spent = matches!(exit, Exit::Cancelled | Exit::Unkillable)

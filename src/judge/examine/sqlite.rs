@@ -25,7 +25,7 @@ pub struct TableRule {
     name_prefix: Option<String>,
     #[serde(default)]
     required_columns: Vec<String>,
-    min_rows: Option<i64>,
+    min_rows: Option<serde_json::Number>,
     #[serde(default)]
     validation_queries: Vec<Query>,
     #[serde(flatten)]
@@ -136,7 +136,8 @@ fn of_table(connection: &mut Connection, table: &str, rule: &TableRule) -> Resul
     // The name comes from the database, which the test wrote.
     let quoted = format!("\"{}\"", table.replace('"', "\"\""));
     let rows = value_of(connection, &format!("SELECT COUNT(*) FROM {quoted}"))?.as_i64().unwrap_or(0);
-    let fewest = rule.min_rows.unwrap_or(1);
+    let fewest =
+        rule.min_rows.as_ref().and_then(serde_json::Number::as_f64).map_or(1, |rows| rows.ceil() as i64);
     objections.extend((rows < fewest).then(|| format!("it has {rows} rows, and needs {fewest}")));
     let is_plain = table.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
     for query in &rule.validation_queries {
@@ -170,6 +171,7 @@ fn value_of(connection: &mut Connection, query: &str) -> Result<Json> {
         }),
     )?;
     let mut statement = connection.prepare(query)?;
+    ensure!(statement.readonly(), "a query cannot write");
     let column = statement.column_index("count").unwrap_or(0);
     let mut rows = statement.query([])?;
     let row = rows.next();

@@ -75,7 +75,7 @@ use starlark::environment::{GlobalsBuilder, LibraryExtension};
 use starlark::eval::{Arguments, Evaluator};
 use starlark::values::Value;
 
-use crate::{limits, process};
+use crate::process;
 
 pub use depset::Depset;
 pub use guards::guarded;
@@ -89,8 +89,7 @@ pub use unknown::Unknown;
 
 /// Does part of the evaluation of the file `name`.
 pub fn capped<T>(name: &str, work: impl FnOnce() -> T) -> T {
-    let caps = process::Caps { memory: limits::EVALUATION_MEMORY, seconds: Some(limits::EVALUATION_SECONDS) };
-    process::capped(format!("{name}: evaluating it"), caps, work)
+    process::capped(format!("{name}: evaluating it"), process::Caps::EVALUATION, work)
 }
 
 /// What every file has.

@@ -147,7 +147,7 @@ pub fn execute(run: &Run, roots: &[ActionId], report: &mut dyn FnMut(&Event)) ->
         judge: Judge::new(vec![setup.generated.clone(), setup.root.clone()]),
         record: Record::default(),
         // It came during the probes, whose findings then mean nothing.
-        stopped: Signals::interrupt_is_waiting().then_some(INTERRUPTED),
+        stopped: Signals::interrupt_has_come().then_some(INTERRUPTED),
         abandoned: false,
         waiting: FxHashMap::default(),
         suspects: FxHashMap::default(),
@@ -168,6 +168,7 @@ pub fn execute(run: &Run, roots: &[ActionId], report: &mut dyn FnMut(&Event)) ->
     });
     session.decide_all(roots);
     session.drive()?;
+    session.record.interrupted |= Signals::interrupt_has_come();
     session.blame_failed_teardowns();
     session.keep_passes();
     session.record.outcomes.sort_by(|a, b| a.label.cmp(&b.label));
