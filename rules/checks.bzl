@@ -1,6 +1,6 @@
 """What is examined after a test has passed, and the modes in which a program is run."""
 
-def _as_list(value):
+def _listed(value):
     if value == None:
         return []
     return list(value) if type(value) in ("list", "tuple") else [value]
@@ -10,7 +10,7 @@ def _check(kind, when, data, **fields):
 
 def _output(matches = None, forbids = None, when = None):
     """Each regex of `matches` must be found in the log, and none of `forbids`."""
-    matches, forbids = _as_list(matches), _as_list(forbids)
+    matches, forbids = _listed(matches), _listed(forbids)
     if not matches and not forbids:
         fail("check.output needs matches or forbids")
     rulegen.check_regexes(matches + forbids)
@@ -18,7 +18,7 @@ def _output(matches = None, forbids = None, when = None):
 
 def _sqlite(file, rules, when = None):
     """Each output that the glob `file` matches must be a database that keeps the `rules` files."""
-    rules = [str(label) for label in _as_list(rules)]
+    rules = [str(label) for label in _listed(rules)]
     if not rules:
         fail("check.sqlite needs a rules file")
     rulegen.check_glob(file)
@@ -26,7 +26,7 @@ def _sqlite(file, rules, when = None):
 
 def _trace(file, categories = None, labels = None, counts = None, depths = None, counter_names = None, when = None):
     """Each output that the glob `file` matches must be a trace with these slices and counters."""
-    labels, counts, depths = _as_list(labels), _as_list(counts), _as_list(depths)
+    labels, counts, depths = _listed(labels), _listed(counts), _listed(depths)
     for what, values in [("counts", counts), ("depths", depths)]:
         if values and len(values) != len(labels):
             fail("check.trace: %s needs one number for each of the %d labels, got %r" % (what, len(labels), values))
@@ -36,16 +36,16 @@ def _trace(file, categories = None, labels = None, counts = None, depths = None,
         when,
         [],
         file = file,
-        categories = _as_list(categories),
+        categories = _listed(categories),
         labels = labels,
         counts = counts,
         depths = depths,
-        counter_names = _as_list(counter_names),
+        counter_names = _listed(counter_names),
     )
 
 def _command(src, args = None, when = None):
     """The program `src` must exit with 0. It gets the log's path, the outputs folder, and `args`."""
-    return _check("command", when, [str(src)], src = str(src), args = _as_list(args))
+    return _check("command", when, [str(src)], src = str(src), args = _listed(args))
 
 check = struct(output = _output, sqlite = _sqlite, trace = _trace, command = _command)
 
@@ -60,7 +60,7 @@ def mode(wrapper = None, env = None, checks = None):
     Returns:
       A value for the suite's `modes`.
     """
-    return struct(wrapper = wrapper, env = env or {}, checks = _as_list(checks))
+    return struct(wrapper = wrapper, env = env or {}, checks = _listed(checks))
 
 def check_entries(checks, within):
     """Turns checks into entries for `changes_by_cell`.
@@ -92,7 +92,7 @@ def compare_entries(compare):
       The entries.
     """
     entries = []
-    for tolerances in _as_list({} if compare == True else compare):
+    for tolerances in _listed({} if compare == True else compare):
         if type(tolerances) != "dict":
             fail("compare must be True, a dict or a list of dicts, got %r" % (compare,))
         rest = {key: value for key, value in tolerances.items() if key != "when"}

@@ -96,10 +96,9 @@ def _with_references(matrix, reference_backend):
 def _for_comparison(attrs, column, reference):
     if not column.is_reference:
         return attrs | {"reference": ":" + reference}
-    if not column.is_helper:
-        return attrs
-    judged = ["excluded", "known_failing"]
-    return {key: value for key, value in attrs.items() if key not in judged} | {"helper": True, "tags": attrs["tags"] + ["manual"]}
+    unused = ["compare"] + (["excluded", "known_failing"] if column.is_helper else [])
+    attrs = {key: value for key, value in attrs.items() if key not in unused}
+    return attrs | {"helper": True, "tags": attrs["tags"] + ["manual"]} if column.is_helper else attrs
 
 def _describe(column, source):
     values = ["%s %r" % (axis, value) for axis, value in column.attrs.get("params", {}).items()]

@@ -82,7 +82,11 @@ fn placements<'a>(
     }
     let each: Vec<String> =
         reasons.into_iter().map(|(reason, lanes)| format!("{}: {reason}", lanes.join(", "))).collect();
-    Err(if each.is_empty() { "WORKSPACE declares no lane".to_owned() } else { each.join("; ") })
+    Err(if each.is_empty() {
+        "WORKSPACE declares no lane; add a lane(...) for each CI job".to_owned()
+    } else {
+        each.join("; ")
+    })
 }
 
 pub fn audit(workspace: &Workspace, selection: &Selection, plan: &Plan, patterns: &[Pattern]) -> Findings {

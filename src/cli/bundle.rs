@@ -4,13 +4,13 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use super::chore::Chore;
-use super::emit::{check_folder, resolve};
 use super::flags::{Require, Select};
+use super::paths::{check_folder, resolve};
 use super::{Blame, Result, fail, print};
 use crate::emit::{self, Destination, Templates};
 use crate::event::Code;
 
-use crate::report::{Terminal, TestOutput};
+use crate::report::{Terminal, TestOutput, counted};
 use crate::spec::words;
 
 #[derive(clap::Args)]
@@ -54,13 +54,6 @@ pub fn bundle(args: Args) -> Result {
     destination.compare(files)?.apply().blame(Code::Machine)?;
     let script = destination.folder.join("run");
     let script = script.to_string_lossy();
-    print(|out| {
-        writeln!(
-            out,
-            "Bundled {tests} test{}. To run:\n  {}",
-            if tests == 1 { "" } else { "s" },
-            words::quote(&script)
-        )
-    })?;
+    print(|out| writeln!(out, "Bundled {}. To run:\n  {}", counted(tests, "test"), words::quote(&script)))?;
     Ok(Code::Success)
 }

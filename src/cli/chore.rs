@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::flags::Devices;
+use super::devices::Devices;
 use super::{Blame, Result};
 use crate::event::{Code, Event, Record};
 use crate::exec::Setup;

@@ -1,19 +1,20 @@
 //! `rulegen emit`
 
 use std::io::Write;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use anyhow::Context;
-
-use super::flags::{Devices, Require, Select};
+use super::devices::Devices;
+use super::flags::{Require, Select};
+use super::paths::{check_folder, relative, resolve};
 use super::{Blame, Result, fail, print};
 use crate::device::Decision;
 use crate::emit::{self, Destination, Emission, NINJA_FILE, PLAN_FILE, Templates, WRAPPER_FOLDER};
 use crate::event::Code;
 
 use crate::label::Pattern;
-use crate::load::{OUTPUT_FOLDER, OUTPUT_MARKER, Options, Selection, Workspace};
+use crate::load::{OUTPUT_FOLDER, Options, Selection, Workspace};
+use crate::report::counted;
 use crate::spec::{Filter, words};
 use crate::{file, run};
 
@@ -22,6 +23,7 @@ const FILE_CLOCK_LAG: Duration = Duration::from_millis(20);
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// What to write
     #[arg(long, value_enum)]
     format: Format,
     /// The folder to write into [default: rulegen-out/FORMAT]
@@ -135,9 +137,7 @@ pub fn emit(args: Args) -> Result {
     // ninja emits again only for a newer definition, and one may have changed since it was read.
     manifest.map(|path| std::fs::File::open(path)?.set_modified(began)).transpose().blame(Code::Machine)?;
     let (tests, next) = (plan.tests().count(), next_command(&args, &workspace, &destination.folder)?);
-    print(|out| {
-        writeln!(out, "Emitted {tests} test{}. To run:\n  {next}", if tests == 1 { "" } else { "s" })
-    })?;
+    print(|out| writeln!(out, "Emitted {}. To run:\n  {next}", counted(tests, "test")))?;
     // The process is about to end, which frees these faster.
     std::mem::forget((selection, plan));
     Ok(Code::Success)
@@ -172,52 +172,6 @@ fn select(args: &Args, workspace: &Workspace) -> Result<Selection> {
         rules.retain(|id| !graph[*id].needs.as_deref().is_some_and(is_absent));
     }
     Ok(selection)
-}
-
-/// An absolute path without links, even if its last parts are not there yet.
-pub fn resolve(path: &Path) -> Result<PathBuf> {
-    let mut resolved = PathBuf::new();
-    for part in std::path::absolute(path).blame(Code::Usage)?.components() {
-        if part == Component::ParentDir {
-            resolved.pop();
-        } else {
-            resolved.push(part);
-            resolved = resolved.canonicalize().unwrap_or(resolved);
-        }
-    }
-    Ok(resolved)
-}
-
-pub fn relative(path: &Path, from: &Path) -> Result<String> {
-    let path = pathdiff::diff_paths(path, from).unwrap_or_else(|| path.to_owned());
-    let text = path.to_str().with_context(|| format!("the path {path:?} is not UTF-8")).blame(Code::Usage)?;
-    Ok(if text.is_empty() { "." } else { text }.to_owned())
-}
-
-/// An output folder is hidden from every later load, so it must hold nothing of the workspace.
-pub fn check_folder(folder: &Path, root: &Path) -> Result<()> {
-    let is_new = || folder.read_dir().map_or(true, |mut names| names.next().is_none());
-    let is_output = |inside: &Path| inside.starts_with(OUTPUT_FOLDER) || folder.join(OUTPUT_MARKER).exists();
-    let inside = folder.strip_prefix(root).ok().filter(|inside| !is_new() && !is_output(inside));
-    if root.starts_with(folder)
-        || inside.map(|inside| holds_definitions(root, inside)).transpose()? == Some(true)
-    {
-        let message = "holds packages or sources of the workspace; give --out a folder of its own";
-        return fail(Code::Usage, format!("{} {message}", folder.display()));
-    }
-    Ok(())
-}
-
-/// Loads the whole workspace, and apart, so that the output does not come to depend on all of it.
-fn holds_definitions(root: &Path, folder: &Path) -> Result<bool> {
-    let workspace = Workspace::open(root, Options::default())?;
-    let graph = workspace.query(&[Pattern::everything()], true, &Filter::default())?.graph;
-    let read = workspace.layout.consulted().into_iter().filter(|path| workspace.layout.is_file(path));
-    Ok(graph
-        .ids()
-        .map(|id| graph[id].label.path())
-        .chain(read)
-        .any(|path| Path::new(&path).starts_with(folder)))
 }
 
 /// The arguments that emit the same again, from the output folder.

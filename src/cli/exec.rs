@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 
-use super::flags::{Devices, enabled_backends};
+use super::devices::Devices;
+use super::flags::enabled_backends;
 use super::{Blame, Result, print};
 use crate::event::{Code, Fault, Outcome, Record};
 use crate::exec::Setup;
@@ -91,7 +92,7 @@ fn under_ninja_or_ctest(args: &Args, path: &Path) -> Result {
             let mut results = Results::new(all, &of_all, &machine.devices, about);
             results.part_of = path.file_name().filter(|_| results.tests.len() < *tests).map(PathBuf::from);
             let json = results.json()?;
-            file::replace(&run.folder.join("results.json"), json.as_bytes()).blame(Code::Machine)?;
+            file::replace(&StepRun::results_in(&run.steps.folder), json.as_bytes()).blame(Code::Machine)?;
             run.store().iter().for_each(|store| store.trim());
             Ok(verdict.code)
         }

@@ -2,7 +2,8 @@
 
 use std::io::Write;
 
-use super::flags::{Devices, enabled_backends};
+use super::devices::Devices;
+use super::flags::enabled_backends;
 use super::loading::Loading;
 use super::{Result, print};
 use crate::event::Code;
@@ -33,7 +34,7 @@ pub fn explain(args: Args) -> Result {
     // A suite that names no backends has such a test only in a run that picks its backend.
     if let Some((_, backend)) = label
         .name()
-        .rsplit_once("__target_backends__")
+        .rsplit_once(crate::label::BEFORE_BACKEND)
         .filter(|(_, backend)| found.is_err() && workspace.settings.backend(backend).is_ok())
     {
         workspace = args.loading.open(options(vec![backend.to_owned()]))?;
@@ -51,7 +52,7 @@ pub fn explain(args: Args) -> Result {
     let drivers = plan.tests().flat_map(|(_, test)| plan.drivers_to_probe(test)).collect();
     let machine = args.devices.prober(&layout.root, &workspace.settings.drivers)?.survey(drivers);
     if let Some(path) = args.devices.path() {
-        flags.push(format!("--devices={}", super::emit::resolve(path)?.display()));
+        flags.push(format!("--devices={}", super::paths::resolve(path)?.display()));
     }
     let root = layout.root.to_string_lossy();
     let explanation = Explanation {

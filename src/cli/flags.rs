@@ -1,23 +1,19 @@
-//! The flags that several commands share, and what they come to.
+//! The flags that select tests and make promises about them.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use anyhow::Context;
 
 use super::loading::Loading;
 use super::narrow::Narrow;
-use super::{Blame, Result, complete, fail};
+use super::{Blame, Result, complete};
 use crate::event::Code;
 use crate::label::{Label, Pattern, Scope};
 use crate::load::{Options, Selection, Workspace};
 use crate::plan::{self, Plan};
-use crate::probe::{self, Prober};
+
 use crate::spec::{Drivers, Filter, Lane, Promises, Requirement, Signed, Size};
 use crate::{report, suggest};
-
-const PROBE_TIMEOUT: Duration = Duration::from_secs(15);
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Selection")]
@@ -58,28 +54,12 @@ pub struct Select {
     pub loading: Loading,
 }
 
-#[derive(clap::Args, Default)]
-#[command(next_help_heading = "Devices")]
-pub struct Devices {
-    /// Read the devices from an inventory, and probe no driver
-    #[arg(long = "devices", value_name = "FILE", env = "RULEGEN_DEVICES_FILE", value_parser = |path: &str| anyhow::Ok(PathBuf::from(path)))]
-    pub file: Option<PathBuf>,
-    /// Use at most N devices of each driver; a negative N means all
-    #[arg(long = "device-limit", value_name = "N", env = "RULEGEN_DEVICE_LIMIT", allow_hyphen_values = true, value_parser = parse_limit)]
-    pub limit: Option<i64>,
-}
-
 #[derive(clap::Args)]
 #[command(next_help_heading = "Devices")]
 pub struct Require {
     /// Fail with exit code 36 unless a test gets a verdict on such a device: cuda, cuda=2, vulkan=software
     #[arg(long = "require", value_name = "DRIVER[=N]", value_delimiter = ',')]
     required: Vec<Requirement>,
-}
-
-/// An empty variable is one that is not set.
-fn parse_limit(text: &str) -> std::result::Result<i64, std::num::ParseIntError> {
-    if text.is_empty() { Ok(-1) } else { text.parse() }
 }
 
 /// With none but negative ones, they subtract from everything.
@@ -187,8 +167,7 @@ impl Select {
     /// The selection, with all that its tests need linked.
     pub fn apply(&self, workspace: &Workspace, include_manual: bool) -> Result<Selection> {
         let mut selection = self.query(workspace, include_manual)?;
-        let tests = selection.tests().collect();
-        workspace.link(&mut selection.graph, tests)?;
+        workspace.link_tests(&mut selection)?;
         Ok(selection)
     }
 
@@ -257,38 +236,5 @@ impl Select {
 impl Require {
     pub fn flags(&self) -> Vec<String> {
         self.required.iter().map(|requirement| format!("--require={requirement}")).collect()
-    }
-}
-
-impl Devices {
-    pub fn path(&self) -> Option<&Path> {
-        self.file.as_deref().filter(|path| !path.as_os_str().is_empty())
-    }
-
-    pub fn prober(&self, root: &Path, drivers: &Drivers) -> Result<Prober> {
-        let deadline = match std::env::var("RULEGEN_PROBE_TIMEOUT").ok().filter(|text| !text.is_empty()) {
-            None => PROBE_TIMEOUT,
-            Some(text) => match text.parse().ok().filter(|seconds| (0.001..1e6).contains(seconds)) {
-                Some(seconds) => Duration::from_secs_f64(seconds),
-                None => {
-                    return fail(
-                        Code::Usage,
-                        format!("RULEGEN_PROBE_TIMEOUT is {text:?}, not a number of seconds"),
-                    );
-                }
-            },
-        };
-        Ok(Prober {
-            root: root.to_owned(),
-            drivers: drivers.clone(),
-            inventory: self
-                .path()
-                .map(|path| probe::read_inventory(path, drivers))
-                .transpose()
-                .blame(Code::Usage)?,
-            limit: self.limit.and_then(|limit| limit.try_into().ok()),
-            deadline,
-            shared: None,
-        })
     }
 }

@@ -13,6 +13,7 @@ pub struct Args {
     /// Let wildcards select tests tagged `manual` too
     #[arg(long)]
     include_manual: bool,
+    /// How to show them
     #[arg(long, value_enum, default_value = "label")]
     output: Output,
     #[command(flatten)]

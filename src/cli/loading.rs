@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 
-use super::emit::{relative, resolve};
+use super::paths::{relative, resolve};
 use super::{Blame, Result, fail};
 use crate::event::Code;
 use crate::label::{self, Label, Pattern, Scope};
@@ -84,7 +84,7 @@ impl Loading {
         !self.defines.is_empty()
     }
 
-    /// `--define`, as Bazel spells it.
+    /// Those that Bazel has too, as it spells them.
     pub fn flags_for_bazel(&self, root: &Path) -> Result<Vec<String>> {
         let define = |(name, value): &(String, String)| {
             format!("--{}{name}={value}", if name.contains("//") { "" } else { "define=" })

@@ -6,6 +6,7 @@ mod bundle;
 mod chore;
 mod clean;
 mod complete;
+mod devices;
 mod discover;
 mod emit;
 mod exec;
@@ -17,8 +18,10 @@ mod list;
 mod loading;
 mod man;
 mod narrow;
+mod paths;
 mod probe;
 mod report;
+mod report_files;
 mod run;
 
 use std::io::{self, Write};

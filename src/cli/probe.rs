@@ -5,7 +5,7 @@ use std::io::Write;
 
 use serde_json::json;
 
-use super::flags::Devices;
+use super::devices::Devices;
 use super::{Blame, Result, print};
 use crate::device::{CPU_DRIVERS, Decision, Driver, Needs};
 use crate::event::Code;

@@ -21,6 +21,9 @@ pub struct Label(Arc<str>);
 /// Among the paths of the workspace, another repository's files lie in a folder of this one.
 pub const EXTERNAL: &str = "external";
 
+/// In the name of a suite's test, its backend follows this.
+pub const BEFORE_BACKEND: &str = "__target_backends__";
+
 impl Label {
     /// The target `name` of `package`, which is a folder of the workspace or `@repository//folder`.
     pub fn new(package: &str, name: &str) -> Result<Label> {

@@ -159,6 +159,12 @@ pub fn check(target: &Target) -> Result<()> {
                     bail!("in \"preload\": {module:?} is not the name of a Python module");
                 }
             }
+            (Attr::Helper, Value::Bool(true)) if !target.is_manual() => {
+                bail!("a helper runs only as the reference of other tests, so it must be tagged \"manual\"");
+            }
+            (Attr::Compare, _) if target.get(Attr::Reference).is_none() => {
+                bail!("\"compare\" needs a \"reference\"; e2e_test_suite sets both");
+            }
             (Attr::Env, Value::Dict(env)) => check_variables(env)?,
             _ => {}
         }

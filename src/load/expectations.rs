@@ -188,7 +188,8 @@ pub fn is_test(label: &Label, kind: Option<Kind>, settings: &Settings) -> bool {
             && !settings.default_backends.iter().any(|default| default == backend)
             && settings.backend(backend).is_ok()
     };
-    kind.is_some_and(Kind::is_test) || label.name().rsplit_once("__target_backends__").is_some_and(is_picked)
+    kind.is_some_and(Kind::is_test)
+        || label.name().rsplit_once(crate::label::BEFORE_BACKEND).is_some_and(is_picked)
 }
 
 impl std::fmt::Display for Entry {

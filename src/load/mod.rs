@@ -8,6 +8,7 @@ mod built_in;
 mod changes;
 mod configure;
 mod context;
+mod entries;
 mod existing;
 pub mod expectations;
 mod glob;
@@ -110,9 +111,12 @@ impl Workspace {
     /// The selection, with everything that its tests depend on linked.
     pub fn select(&self, patterns: &[Pattern], include_manual: bool, filter: &Filter) -> Result<Selection> {
         let mut selection = self.query(patterns, include_manual, filter)?;
+        self.link_tests(&mut selection).map(|()| selection)
+    }
+
+    pub fn link_tests(&self, selection: &mut Selection) -> Result<()> {
         let tests = selection.tests().collect();
-        self.link(&mut selection.graph, tests)?;
-        Ok(selection)
+        self.link(&mut selection.graph, tests)
     }
 
     /// The selection, with no more loaded than it takes to know it.
@@ -216,42 +220,6 @@ impl Workspace {
     /// Where a target is declared, and the macro calls that led there.
     pub fn declaration(&self, label: &Label) -> Option<String> {
         Some(self.trap(label, "here".to_owned())?.to_string().strip_prefix("here\n")?.to_owned())
-    }
-
-    /// The entries of the expectations file that name this test.
-    pub fn expectations_about(&self, label: &Label) -> Vec<String> {
-        self.modules
-            .expectations
-            .about(label)
-            .iter()
-            .filter(|entry| !entry.of_suite)
-            .map(ToString::to_string)
-            .collect()
-    }
-
-    /// Its entries about the labels that `covers` accepts and that are nothing, each with why.
-    pub fn unused_expectations(
-        &self,
-        graph: &Graph,
-        covers: impl Fn(&Label) -> bool,
-    ) -> Vec<(String, String)> {
-        let (file, mut unused) = (&self.modules.expectations, Vec::new());
-        let suites: FxHashSet<&Label> = graph.entries().map(|entry| &entry.suite).collect();
-        for label in file.labels().filter(|label| covers(label)) {
-            let is_test =
-                expectations::is_test(label, graph.find(label).map(|id| graph[id].kind), &self.settings);
-            let stale = file
-                .about(label)
-                .iter()
-                .filter(|entry| if entry.of_suite { !suites.contains(label) } else { !is_test });
-            unused.extend(stale.map(|entry| {
-                (
-                    entry.to_string(),
-                    format!("there is no {} {label}", if entry.of_suite { "suite" } else { "test" }),
-                )
-            }));
-        }
-        unused
     }
 
     fn trap(&self, label: &Label, message: String) -> Option<anyhow::Error> {

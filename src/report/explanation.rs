@@ -1,12 +1,11 @@
-//! What `rulegen explain`, `rulegen audit` and `--dry-run` say: all that is known without a run.
+//! What `rulegen explain` and `--dry-run` say of a test: all that is known without a run.
 
 use std::collections::BTreeSet;
 
 use console::style;
 
 use super::lines::heading;
-use super::{counted, inert};
-use crate::audit::Findings;
+use super::{inert, section};
 use crate::device::{Decision, Device, Machine};
 use crate::graph::{Graph, Kind, TargetId};
 use crate::label::Label;
@@ -25,11 +24,6 @@ pub struct Explanation<'a> {
     pub from_file: Vec<String>,
     /// What runs it, less its label.
     pub command: String,
-}
-
-fn section(title: &str, lines: impl IntoIterator<Item = String>) -> String {
-    let lines: String = lines.into_iter().map(|line| format!("  {}\n", inert(&line))).collect();
-    if lines.is_empty() { lines } else { format!("\n{}\n{lines}", style(title).bold()) }
 }
 
 /// A word for what would become of a test here, and why.
@@ -144,26 +138,4 @@ fn needs(test: &Test, machine: &Machine) -> Vec<String> {
         .into_iter()
         .chain(machine.devices.iter().filter(|device| needs.sees(device)).map(against))
         .collect()
-}
-
-pub fn findings(findings: &Findings) -> String {
-    let lists = [
-        ("Tests that no lane can run", &findings.tests),
-        ("Checks that no lane applies", &findings.checks),
-        ("Entries that match nothing", &findings.entries),
-    ];
-    let list = |(title, found): (&str, &Vec<(String, String)>)| {
-        section(
-            &format!("{title} ({})", found.len()),
-            found.iter().map(|(what, why)| format!("{what}: {why}")),
-        )
-    };
-    let count: usize = lists.iter().map(|(_, found)| found.len()).sum();
-    let closing = format!(
-        "Audited {} against {}: {}.\n",
-        counted(findings.tests_seen, "test"),
-        counted(findings.lanes, "lane"),
-        counted(count, "finding")
-    );
-    (lists.map(list).concat() + "\n" + &closing).trim_start().to_owned()
 }

@@ -33,7 +33,7 @@ impl Texts {
 fn row_of(test: &Outcome) -> &str {
     let by_source =
         || test.source.as_ref().filter(|_| test.backend.is_some()).unwrap_or(&test.label).as_str();
-    test.label.as_str().rsplit_once("__target_backends__").map_or_else(by_source, |(row, _)| row)
+    test.label.as_str().rsplit_once(crate::label::BEFORE_BACKEND).map_or_else(by_source, |(row, _)| row)
 }
 
 fn status_of(outcome: &Outcome) -> usize {

@@ -207,13 +207,17 @@ impl<'a> Merge<'a> {
             .first()
             .and_then(|run| run.revision.clone())
             .filter(|first| self.runs.iter().all(|run| run.revision.as_ref() == Some(first)));
-        merged.tests = self
-            .tests
-            .iter()
-            .map(|test| Outcome { output: None, cases: Vec::new(), ..test.deciding.clone() })
-            .collect();
+        merged.tests = self.brief_outcomes();
         merged.runs = self.runs.to_vec();
         merged
+    }
+
+    /// The deciding outcome of each test, without its evidence.
+    pub fn brief_outcomes(&self) -> Vec<Outcome> {
+        self.tests
+            .iter()
+            .map(|test| Outcome { output: None, cases: Vec::new(), ..test.deciding.clone() })
+            .collect()
     }
 }
 

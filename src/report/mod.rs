@@ -4,6 +4,7 @@ mod acceptance;
 mod devices;
 mod evidence;
 mod explanation;
+mod findings;
 mod html;
 mod junit;
 mod lines;
@@ -19,7 +20,8 @@ mod terminal;
 
 pub use acceptance::Acceptance;
 pub use devices::{device_table, driver_table};
-pub use explanation::{Explanation, dry_run_line, explanation, findings};
+pub use explanation::{Explanation, dry_run_line, explanation};
+pub use findings::findings;
 pub use html::html;
 pub use junit::junit;
 pub use listing::{dot, json, matrix, warn_of_unloaded};
@@ -40,6 +42,12 @@ fn inert(text: &str) -> String {
 }
 
 /// "1 test", "2 tests"
-fn counted(count: usize, noun: &str) -> String {
+pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// A titled list, or nothing if that is empty.
+fn section(title: &str, lines: impl IntoIterator<Item = String>) -> String {
+    let lines: String = lines.into_iter().map(|line| format!("  {}\n", inert(&line))).collect();
+    if lines.is_empty() { lines } else { format!("\n{}\n{lines}", console::style(title).bold()) }
 }

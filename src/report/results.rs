@@ -12,12 +12,12 @@ use crate::event::{Code, Outcome, Record, Retirement, Verdict};
 use crate::file;
 use crate::label::Label;
 use crate::plan::{Setting, StepsFile};
+use crate::run::StepRun;
 use crate::spec::{Extent, Portion, Promises, Shard};
 
 const VERSION: u32 = 1;
 
 /// Where a run under ninja or CTest leaves its results, in the emitted folder.
-const IN_EMITTED_FOLDER: &str = "rulegen-run/results.json";
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Results {
@@ -104,7 +104,7 @@ impl Results {
 
     /// The runs in a results file, or in the folder that was emitted for ninja or CTest.
     pub fn read(path: &Path) -> Result<Vec<Results>> {
-        let path = if path.is_dir() { path.join(IN_EMITTED_FOLDER) } else { path.to_owned() };
+        let path = if path.is_dir() { StepRun::results_in(path) } else { path.to_owned() };
         let mut results: Results = file::read_json_data(&path).context("cannot use these results")?;
         let version = results.version;
         ensure!(

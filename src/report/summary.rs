@@ -87,19 +87,16 @@ pub fn merge_summary(merge: &Merge) -> String {
     };
     let mut text = table(&merge.runs.iter().enumerate().map(run).collect::<Vec<_>>(), "  ", 0..0);
     let mut list = |title: &str, lines: Vec<String>| {
-        let lines: Vec<String> = lines.iter().map(|line| format!("  {}\n", inert(line))).collect();
-        text.extend((!lines.is_empty()).then(|| {
-            format!("\n{}\n{}", style(format!("{title} ({})", lines.len())).bold(), lines.concat())
-        }));
+        text += &super::section(&format!("{title} ({})", lines.len()), lines)
     };
     list("Ran nowhere", merge.never_run.iter().map(|(label, why)| format!("{label}: {why}")).collect());
     merge
         .changes
         .iter()
         .for_each(|(change, labels)| list(change.title(), labels.iter().map(ToString::to_string).collect()));
-    let brief = |test: &super::Merged| Outcome { output: None, cases: Vec::new(), ..test.deciding.clone() };
+
     let retired = merge.runs.iter().flat_map(|run| run.retired.clone()).collect();
-    let record = Record { outcomes: merge.tests.iter().map(brief).collect(), retired, interrupted: false };
+    let record = Record { outcomes: merge.brief_outcomes(), retired, interrupted: false };
     text + &summary(&record, &Verdict { code: merge.code, problems: merge.problems.clone() }, None)
 }
 

@@ -40,6 +40,10 @@ impl StepRun {
         Ok(StepRun { steps, folder, cache, backends })
     }
 
+    pub fn results_in(emitted: &Path) -> PathBuf {
+        emitted.join(FOLDER).join("results.json")
+    }
+
     /// Reads no step, so that the last run's results go even if this one cannot start.
     pub fn begin(steps: &Path) -> Result<()> {
         let output = std::path::absolute(steps)?.with_file_name("");

@@ -96,6 +96,8 @@ fn a_typo_never_becomes_a_test_that_is_skipped_for_ever() {
 #[test]
 fn wrong_definitions_say_what_is_wrong() {
     refused(&format!("[{} for _ in 'ab'.elems()]", test("")), &["duplicate target //p:t", "first declared"]);
+    refused(&test("helper = True"), &["must be tagged"]);
+    refused(&test("compare = True"), &["needs a \"reference\""]);
     refused(&test("tags = 'slow'"), &["\"tags\"", "expected a list"]);
     refused(&test("data = ['//lib:x.txt']"), &["exports_files([\"x.txt\"])"]);
     refused(&test("data = ['../lib/x.txt']"), &["invalid target name"]);

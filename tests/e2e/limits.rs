@@ -286,3 +286,13 @@ fn stored_files_are_held_to_the_limits_of_definitions() {
     );
     capped(&ws, &["run"]).is(2).says("devices.json").says("limit of 1024");
 }
+
+#[test]
+fn fixtures_that_share_fixtures_are_each_looked_at_once() {
+    let ws = Workspace::new();
+    let fixtures = "[fixture(name = 'f%d' % i, src = 't.sh', fixtures = [':f%d' % j for j in [i - 1, i - 2] if j >= 0]) for i in range(60)]";
+    ws.script("t.sh", "")
+        .build("", &format!("{fixtures}\nsh_test(name = 't', srcs = ['t.sh'], fixtures = [':f59'])"));
+    capped(&ws, &["run"]).is(0);
+    capped(&ws, &["emit", "--format=build"]).is(0);
+}

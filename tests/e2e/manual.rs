@@ -66,11 +66,16 @@ fn every_flag_attribute_and_setting_is_documented() {
     let natives = read("src/load/root/settings.rs") + &read("src/load/primitives.rs");
     let signatures =
         all(r"(?s)\n    fn (\w+(?:<'v>)?\(.*?)\) ->", &read("src/load/root/settings.rs")).concat();
+    let groups =
+        all(r"(?s)const (?:BEYOND_BAZEL|NEEDS):.*?= &\[(.*?)\]", &read("src/graph/schema.rs")).join(",");
+    let snake = |name: &String| all("([A-Z][a-z]+)", name).join("_").to_lowercase();
+    let own_attributes = all(r"(\w+)", &groups).iter().map(snake).collect();
     let names = [
         all(r"(--[a-z_-]+)", &page.replace("\\-", "-").replace("\\f", " ")),
         all(r#"(?m)^    "(\w+)",$"#, &macros),
         all(r"(?m)^      (\w+): ", macros.replace("  within: ", "").as_str()),
         all(r"(?m)^    fn (\w+)", &natives),
+        own_attributes,
         all(r"(\w+): ", &signatures.replace("eval:", "")),
     ];
     assert!(names.iter().all(|names| names.len() > 10));

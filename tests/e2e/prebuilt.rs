@@ -164,3 +164,13 @@ fn neither_a_look_alike_rule_nor_a_program_on_path_passes_for_a_test() {
     ws.file("WORKSPACE", "prebuilt(label = '//q:all')").file("q/BUILD", "cc_test(name = 'true')");
     ws.run(3, &["//q:all"]).has(":true", "error", "is not at");
 }
+
+#[test]
+fn a_prebuilt_file_does_not_run_for_a_missing_macro_even_if_another_test_uses_it() {
+    let ws = Workspace::new();
+    ws.file("WORKSPACE", "prebuilt(label = '//:k_test', path = 'build/k_test')")
+        .script("build/k_test", "")
+        .script("t.sh", "");
+    ws.file("BUILD", "load('@gone//:defs.bzl', 'cuda_test')\ncuda_test(name = 'k_test', tags = ['requires-gpu'])\nsh_test(name = 'user', srcs = ['t.sh'], data = [':k_test'])");
+    ws.run(3, &[]).has(":k_test", "error", "@gone");
+}

@@ -10,9 +10,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, anyhow, ensure};
 use regex::Regex;
 
-use super::flags::{Devices, Require, Select};
+use super::devices::Devices;
+use super::flags::{Require, Select};
 use super::fleet::FleetFlags;
-use super::report::Files;
+use super::report_files::Files;
 use super::{Blame, Failure, Result};
 use crate::cache::Store;
 use crate::device::ByteSize;
@@ -75,7 +76,7 @@ struct CacheFlags {
     /// Reuse passes and outputs whose declared inputs, tools and devices are unchanged
     #[arg(long)]
     cache: bool,
-    /// [default: rulegen-out/cache]
+    /// Where the cache is kept [default: rulegen-out/cache]
     #[arg(long, value_name = "DIR", requires = "cache")]
     cache_dir: Option<PathBuf>,
     /// The entries that were used longest ago are removed to keep to this [default: 10GiB]
@@ -138,7 +139,7 @@ fn parse_per_test(text: &str) -> anyhow::Result<PerTest> {
 pub fn run(mut args: Args) -> Result {
     args.files.check()?;
     args.select.read_environment();
-    args.select.narrow.beside = args.output_dir.as_deref().map(super::emit::resolve).transpose()?;
+    args.select.narrow.beside = args.output_dir.as_deref().map(super::paths::resolve).transpose()?;
     let mut reported = false;
     run_and_report(&args, &mut reported).inspect_err(|failure| {
         if !reported {

@@ -154,10 +154,24 @@ impl Translator<'_> {
     /// The values that name what a rule uses, with those of its fixtures and its reference in their place.
     pub fn used_by<'t>(&'t self, target: &'t Target) -> Vec<&'t Value> {
         let mut used = Vec::new();
+        self.collect_used(target, &mut FxHashSet::default(), &mut used);
+        used
+    }
+
+    fn collect_used<'t>(
+        &'t self,
+        target: &'t Target,
+        seen: &mut FxHashSet<&'t Label>,
+        used: &mut Vec<&'t Value>,
+    ) {
         for (attr, value) in target.written_attrs() {
             match (attr, value) {
                 (Attr::Fixtures | Attr::Reference, Value::Labels(labels)) => {
-                    used.extend(labels.iter().flat_map(|label| self.used_by(self.graph.actual(label))));
+                    for label in labels.iter() {
+                        if seen.insert(label) {
+                            self.collect_used(self.graph.actual(label), seen, used);
+                        }
+                    }
                 }
                 (Attr::Srcs | Attr::Deps, _) if target.is_built_by_bazel() => {}
                 (Attr::Srcs | Attr::Deps | Attr::Data | Attr::Teardown, Value::Sum(terms)) => {
@@ -167,7 +181,6 @@ impl Translator<'_> {
                 _ => {}
             }
         }
-        used
     }
 
     /// Shards run one after another inside it, since only together can they tell whether any case ran.

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
+use rustc_hash::FxHashMap;
 
 use super::{Lowering, blame};
 use crate::device::Needs;
@@ -16,10 +17,18 @@ pub type Key = (TargetId, Vec<String>, Vec<ActionId>);
 
 impl<'a> Lowering<'a> {
     /// All the fixtures that `user` needs on behalf of `test`, each after those that it uses.
-    pub fn fixtures_of(&mut self, user: &Target, test: &Target) -> Result<Vec<ActionId>> {
+    /// `found` has those that this test has got already.
+    pub fn fixtures_of(
+        &mut self,
+        user: &Target,
+        test: &Target,
+        found: &mut FxHashMap<TargetId, ActionId>,
+    ) -> Result<Vec<ActionId>> {
         let mut all = Vec::new();
         for label in user.labels(Attr::Fixtures) {
-            let id = self.fixture(self.graph.linked(label), test)?;
+            let target = self.graph.linked(label);
+            let id = found.get(&target).copied().map_or_else(|| self.fixture(target, test, found), Ok)?;
+            found.insert(target, id);
             for used in self.plan.actions[id].fixtures().iter().chain([&id]) {
                 if !all.contains(used) {
                     all.push(*used);
@@ -37,7 +46,12 @@ impl<'a> Lowering<'a> {
         Ok(all)
     }
 
-    fn fixture(&mut self, id: TargetId, test: &Target) -> Result<ActionId> {
+    fn fixture(
+        &mut self,
+        id: TargetId,
+        test: &Target,
+        found: &mut FxHashMap<TargetId, ActionId>,
+    ) -> Result<ActionId> {
         let fixture = &self.graph[id];
         let flag = |axis: &Arc<str>| {
             let variable = match &**axis {
@@ -52,7 +66,7 @@ impl<'a> Lowering<'a> {
             ))
         };
         let flags = fixture.texts(Attr::Axes).iter().map(flag).collect::<Result<_>>()?;
-        let key = (id, flags, self.fixtures_of(fixture, test)?);
+        let key = (id, flags, self.fixtures_of(fixture, test, found)?);
         if let Some(known) = self.known.fixtures.get(&key) {
             return Ok(*known);
         }

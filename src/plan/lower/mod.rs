@@ -164,11 +164,11 @@ impl<'a> Lowering<'a> {
         }
         let target = &self.graph[id];
         let lowered = match (made, self.known.incompatible.get(&id)) {
-            (Some(test), _) => self.with_inputs(target, Work::Test(test)),
             (_, Some(obstacle)) => Err(Obstacle::clone(obstacle).into()),
             // A prebuilt file would run it without the tags that its macro gives it.
             _ if target.call().is_some() => Err(obstacles::of_call(target)),
-            _ => self.lower(target),
+            (Some(test), _) => self.with_inputs(target, Work::Test(test)),
+            (None, _) => self.lower(target),
         };
         let action = match lowered.map_err(anyhow::Error::downcast) {
             Ok(action) => action,
@@ -190,7 +190,7 @@ impl<'a> Lowering<'a> {
                 Genrule { script: self.maker.expander(target, &[]).script(cmd)?, outs, never_cached };
             return self.with_inputs(target, Work::Genrule(Box::new(genrule)));
         }
-        let fixtures = self.fixtures_of(target, target)?;
+        let fixtures = self.fixtures_of(target, target, &mut FxHashMap::default())?;
         let test = self.test(target, fixtures)?;
         self.with_inputs(target, Work::Test(Box::new(test)))
     }

@@ -107,7 +107,7 @@ impl<'a> TestMaker<'a> {
             source: target
                 .source()
                 .filter(|_| {
-                    target.backend().is_some() && !target.label.name().contains("__target_backends__")
+                    target.backend().is_some() && !target.label.name().contains(crate::label::BEFORE_BACKEND)
                 })
                 .cloned(),
             params: if let Some(Value::Text(params)) = target.get(Attr::Params) {
