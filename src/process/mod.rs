@@ -39,6 +39,22 @@ pub fn die_with_parent(command: &mut Command) {
     }
 }
 
+/// Asks for the shortest time slice, with which this thread, once woken, need not wait behind a
+/// test while another core is idle. Children get the usual one. Linux before 6.12 ignores it.
+pub fn wake_promptly() {
+    const SLICE_NS: u64 = 100_000;
+    // SAFETY: all zeros is a valid `sched_attr`, and each call is told its size.
+    unsafe {
+        let mut attr: libc::sched_attr = std::mem::zeroed();
+        let is_known = libc::syscall(libc::SYS_sched_getattr, 0, &raw mut attr, size_of_val(&attr), 0) == 0;
+        // The flag would also take a raised priority from the children.
+        if is_known && attr.sched_policy == libc::SCHED_OTHER as u32 && attr.sched_nice >= 0 {
+            (attr.sched_runtime, attr.sched_flags) = (SLICE_NS, libc::SCHED_FLAG_RESET_ON_FORK as u64);
+            libc::syscall(libc::SYS_sched_setattr, 0, &raw const attr, 0);
+        }
+    }
+}
+
 /// "SIGSEGV"
 pub fn signal_name(signal: i32) -> String {
     let name = signal_hook::low_level::signal_name(signal);

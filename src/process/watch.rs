@@ -53,11 +53,14 @@ pub struct Running {
     pub may_linger: bool,
 
     pub output: Option<PipeReader>,
+    /// Keeps the pipe open, so that its end is not one more thing to wake up for.
+    command: Option<Command>,
 }
 
 impl Supervisor {
     pub fn new() -> io::Result<Supervisor> {
         adopt_orphans()?;
+
         Ok(Supervisor {
             child_exits: Signals::child_exits()?,
             interrupts: Signals::interrupts()?,
@@ -70,7 +73,12 @@ impl Supervisor {
         let (output, input) = io::pipe()?;
         rustix::io::ioctl_fionbio(&output, true)?;
         command.stdin(Stdio::null()).stdout(input.try_clone()?).stderr(input).process_group(0);
-        Ok(Running { leader: Pid::from_child(&command.spawn()?), may_linger: false, output: Some(output) })
+        Ok(Running {
+            leader: Pid::from_child(&command.spawn()?),
+            may_linger: false,
+            output: Some(output),
+            command: Some(command),
+        })
     }
 
     /// Has the zygote start the command. If that fails, the zygote is given up.
@@ -83,7 +91,7 @@ impl Supervisor {
             kill_children(&[]);
             return None;
         };
-        Some(Running { leader, may_linger: false, output: Some(output) })
+        Some(Running { leader, may_linger: false, output: Some(output), command: None })
     }
 
     /// Gives the command's output to `sink` until it ends. If the other end of `control` stops
@@ -130,6 +138,7 @@ impl Supervisor {
                 deadline = Some(Instant::now() + GRACE);
             }
         };
+        running.command = None;
         let lingers = running.may_linger && exit == Exit::Code(0);
         if !lingers && !kill_children(self.zygote.as_ref().map(|zygote| zygote.pid).as_slice()) {
             return Exit::Unkillable;

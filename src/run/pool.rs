@@ -64,6 +64,7 @@ impl<'a, T> Pool<'a, T> {
     ) -> Result<Pool<'a, T>> {
         // If a worker is killed, its test becomes this process's to end.
         process::adopt_orphans()?;
+        process::wake_promptly();
         let (interrupts, strangers) = (Signals::interrupts()?, process::children());
         Ok(Pool {
             setup,
