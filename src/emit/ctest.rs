@@ -60,7 +60,7 @@ pub fn ctest(emission: &Emission) -> Result<Files> {
 
 /// A bracket argument, in which CMake expands nothing.
 fn quoted(text: &str) -> String {
-    if !text.as_bytes().contains(&b']') {
+    if !text.bytes().fold(false, |any, byte| any | (byte == b']')) {
         return ["[=[", text, "]=]"].concat();
     }
     let longest = text.split(']').skip(1).map(|after| after.bytes().take_while(|byte| *byte == b'=').count());

@@ -88,6 +88,7 @@ impl Workspace {
         {
             return Err(error).context("cannot start a thread for each core (RAYON_NUM_THREADS sets fewer)");
         }
+        modules::warm_up();
         let layout = Arc::new(Layout::find(inside)?);
         let settings = Arc::new(options.apply(root::evaluate(&layout)?, &layout)?);
         let mut modules = Modules::new(&layout, &settings);

@@ -35,6 +35,13 @@ static BUILD: LazyLock<Globals> = LazyLock::new(|| macro_globals().with(natives:
 static GUARDED_BZL: LazyLock<Globals> = LazyLock::new(|| language::guarded(&BZL));
 static GUARDED_BUILD: LazyLock<Globals> = LazyLock::new(|| language::guarded(&BUILD));
 
+/// Has idle threads make what the first package will need, while the files at the root are read.
+pub fn warm_up() {
+    for globals in [&BZL, &BUILD] {
+        rayon::spawn(|| _ = LazyLock::force(globals));
+    }
+}
+
 pub struct Modules {
     layout: Arc<Layout>,
     settings: Arc<Settings>,
