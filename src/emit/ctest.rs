@@ -10,13 +10,21 @@ use crate::spec::Conduct;
 
 pub fn ctest(emission: &Emission) -> Result<Files> {
     let Emission { plan, templates, .. } = emission;
-    let mut steps = Steps::new(emission)?;
+    let (steps, members) = rayon::join(
+        || Steps::new(emission),
+        || {
+            let members = plan
+                .suites
+                .iter()
+                .flat_map(|(suite, tests)| tests.iter().map(move |id| (*id, suite.as_str())));
+            let mut members: Vec<(ActionId, &str)> = members.collect();
+            members.sort_by_key(|(id, _)| *id);
+            members
+        },
+    );
+    let mut steps = steps?;
     let offsets = std::mem::take(&mut steps.offsets);
     let (name, content) = steps.finish();
-    let members =
-        plan.suites.iter().flat_map(|(suite, tests)| tests.iter().map(move |id| (*id, suite.as_str())));
-    let mut members: Vec<(ActionId, &str)> = members.collect();
-    members.sort_by_key(|(id, _)| *id);
     let suites_of = |id: ActionId| {
         let from = &members[members.partition_point(|(member, _)| *member < id)..];
         from.iter().take_while(move |(member, _)| *member == id).map(|(_, suite)| suite)

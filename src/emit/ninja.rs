@@ -29,18 +29,18 @@ pub fn ninja(emission: &Emission, regenerate: &[String], definitions: &BTreeSet<
         of_target.fill([&path(name), &["verdict/", at].concat(), steps.trim_start(), at], out)
     };
 
-    let mut backends: BTreeMap<&str, Vec<ActionId>> = BTreeMap::new();
-    for (id, test) in plan.tests() {
-        test.backend.iter().for_each(|backend| backends.entry(backend).or_default().push(id));
-    }
-    let all: Vec<ActionId> = plan.tests().map(|(id, _)| id).collect();
-    let backends = backends
-        .iter()
-        .map(|(name, tests)| (format!("backend/{}", name.replace(['/', '\n', '\r'], "_")), tests));
-    let suites = plan.suites.iter().map(|(label, tests)| (label.to_string(), tests));
-    let groups: Vec<_> = suites.chain(backends).chain([("all".to_owned(), &all)]).collect();
     let offsets = std::mem::take(&mut steps.offsets);
     let render_groups = || {
+        let mut backends: BTreeMap<&str, Vec<ActionId>> = BTreeMap::new();
+        for (id, test) in plan.tests() {
+            test.backend.iter().for_each(|backend| backends.entry(backend).or_default().push(id));
+        }
+        let all: Vec<ActionId> = plan.tests().map(|(id, _)| id).collect();
+        let backends = backends
+            .iter()
+            .map(|(name, tests)| (format!("backend/{}", name.replace(['/', '\n', '\r'], "_")), tests));
+        let suites = plan.suites.iter().map(|(label, tests)| (label.to_string(), tests));
+        let groups: Vec<_> = suites.chain(backends).chain([("all".to_owned(), &all)]).collect();
         let places =
             steps.add_groups(&groups.iter().map(|(_, tests)| &tests[..]).collect::<Vec<_>>(), &offsets)?;
         let groups: Vec<_> = groups.iter().zip(places).collect();

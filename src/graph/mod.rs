@@ -87,8 +87,10 @@ impl Graph {
         *self.strays.entry(label).or_insert(self.targets.add_node(target))
     }
 
-    pub fn connect(&mut self, user: TargetId, used: TargetId) {
-        self.targets.add_edge(user, used, ());
+    /// Each is a user, and what that depends on.
+    pub fn connect(&mut self, edges: Vec<(TargetId, TargetId)>) {
+        self.targets.reserve_edges(edges.len());
+        edges.into_iter().for_each(|(user, used)| _ = self.targets.add_edge(user, used, ()));
     }
 
     pub fn len(&self) -> usize {
@@ -184,6 +186,15 @@ impl Graph {
 
     /// Refuses a cycle, and a chain that is too long to follow.
     pub fn check_edges(&self) -> Result<(), TargetError> {
+        let edges = self.targets.raw_edges();
+        let (mut is_used, mut uses) = (vec![false; self.len()], vec![false; self.len()]);
+        edges
+            .iter()
+            .for_each(|edge| (uses[edge.source().index()], is_used[edge.target().index()]) = (true, true));
+        // Most graphs have no path of three edges, which this shows much sooner than a sort.
+        if !edges.iter().any(|edge| is_used[edge.source().index()] && uses[edge.target().index()]) {
+            return Ok(());
+        }
         let cycle = match petgraph::algo::toposort(&self.targets, None) {
             Ok(order) => return self.check_depth(&order),
             Err(cycle) => cycle,

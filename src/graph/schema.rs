@@ -231,8 +231,8 @@ impl Kind {
         }
     }
 
-    pub fn attributes(self) -> impl Iterator<Item = Attr> {
-        let groups: &[&[Attr]] = match self {
+    fn groups(self) -> &'static [&'static [Attr]] {
+        match self {
             Kind::PyTest => {
                 &[LIBRARY, PROGRAM, PYTHON_PROGRAM, TEST, BEYOND_BAZEL, NEEDS, PYTHON, &[Runner, Preload]]
             }
@@ -250,8 +250,15 @@ impl Kind {
             Kind::OtherProgram => &[LIBRARY, PROGRAM],
             Kind::OtherRule => &[LIBRARY],
             Kind::Unloaded | Kind::SourceFile | Kind::GeneratedFile | Kind::Missing => &[],
-        };
-        [&COMMON].into_iter().chain(groups).flat_map(|group| *group).copied()
+        }
+    }
+
+    pub fn attributes(self) -> impl Iterator<Item = Attr> {
+        [&COMMON].into_iter().chain(self.groups()).flat_map(|group| *group).copied()
+    }
+
+    pub fn has(self, attr: Attr) -> bool {
+        self.groups().iter().any(|group| group.contains(&attr)) || COMMON.contains(&attr)
     }
 
     /// The attributes that Bazel's rule has beside those, and that are only kept.

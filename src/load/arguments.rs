@@ -29,9 +29,7 @@ impl Call<'_> {
     /// The type of an attribute, and its [`Attr`] if it means to rulegen what that does.
     fn slot(&self, key: &str) -> Result<(Option<Attr>, Type)> {
         let is_defined = self.class.is_some_and(|class| class.file.is_some());
-        let attr = Attr::named(key).filter(|attr| {
-            self.kind.attributes().any(|known| known == *attr) && (!is_defined || attr.is_bazels())
-        });
+        let attr = Attr::named(key).filter(|attr| self.kind.has(*attr) && (!is_defined || attr.is_bazels()));
         match (self.class.and_then(|class| class.declared(key)), attr) {
             (Some(declared), _) => Ok((attr.filter(|attr| attr.takes() == declared.takes), declared.takes)),
             (None, Some(attr)) => Ok((Some(attr), attr.takes())),

@@ -49,7 +49,7 @@ impl<'a> Linker<'a> {
             seen.resize(self.graph.len(), false);
             let is_linked = |id: TargetId| self.graph.dependencies(id).next().is_some();
             wave.retain(|id| !std::mem::replace(&mut seen[id.index()], true) && !is_linked(*id));
-            wave.iter().try_for_each(|id| self.configure(*id))?;
+            self.configure_all(&wave)?;
             let find_all = |graph: &Graph| -> Vec<Vec<_>> {
                 let found = |id: &TargetId| {
                     let (id, references) = (*id, graph[*id].references().zip(0u32..));
@@ -77,9 +77,7 @@ impl<'a> Linker<'a> {
                 edges.push((id, used));
             }
             wave = edges.iter().map(|(_, used)| *used).filter(|used| follow(&self.graph[*used])).collect();
-            for (user, used) in edges {
-                self.graph.connect(user, used);
-            }
+            self.graph.connect(edges);
         }
         Ok(())
     }
@@ -166,7 +164,7 @@ impl<'a> Linker<'a> {
         let mut found = vec![false; self.graph.len()];
         open.iter().for_each(|id| found[id.index()] = true);
         while !open.is_empty() {
-            open.iter().try_for_each(|id| self.configure(*id))?;
+            self.configure_all(&open)?;
             let named =
                 open.par_iter().flat_map_iter(|id| self.named_by(*id).into_iter().map(|named| (*id, named)));
             let named: Vec<_> = named.collect();

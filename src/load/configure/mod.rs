@@ -5,6 +5,7 @@ mod conditions;
 mod test_rule;
 
 use anyhow::Result;
+use rayon::prelude::*;
 
 use super::arguments;
 use super::link::Linker;
@@ -25,7 +26,13 @@ const RECIPE: [Attr; 9] = [
 ];
 
 impl Linker<'_> {
-    pub fn configure(&mut self, id: TargetId) -> Result<()> {
+    pub fn configure_all(&mut self, ids: &[TargetId]) -> Result<()> {
+        let unready: Vec<TargetId> =
+            ids.par_iter().with_min_len(1024).copied().filter(|id| !self.is_ready(*id)).collect();
+        unready.into_iter().try_for_each(|id| self.configure(id))
+    }
+
+    fn is_ready(&self, id: TargetId) -> bool {
         let (target, prebuilts) = (&self.graph[id], &self.workspace.settings.prebuilts);
         let is_plain =
             |(attr, value): &(Attr, Value)| !value.is_deferred() && *attr != Attr::TargetCompatibleWith;
@@ -40,10 +47,14 @@ impl Linker<'_> {
                     && prebuilts.find(&target.label, false).is_none()
             }
         };
-        if is_ready || target.kind == Kind::TestSuite {
+        is_ready || target.kind == Kind::TestSuite
+    }
+
+    pub fn configure(&mut self, id: TargetId) -> Result<()> {
+        if self.is_ready(id) {
             return Ok(());
         }
-        let mut target = target.clone();
+        let mut target = self.graph[id].clone();
         let outcome = self.adapt(&mut target).and_then(|()| self.resolve_attributes(&mut target));
         match outcome.map_err(anyhow::Error::downcast::<Obstacle>) {
             Ok(()) => {}
