@@ -101,11 +101,6 @@ pub fn emit(args: Args) -> Result {
         root: relative(&layout.root, &folder)?,
         cache: args.cache,
     };
-    if args.format != Format::Build {
-        // Its memory is cheaper to use again than fresh memory.
-        let graph = std::mem::take(&mut selection.graph);
-        rayon::spawn(|| drop(graph));
-    }
     let files = match args.format {
         Format::Build => emit::bazel(&emission, &workspace, &mut selection)?,
         Format::Ninja => {

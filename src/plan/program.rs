@@ -37,10 +37,12 @@ pub fn program_of(graph: &Graph, target: &Target) -> Result<Program> {
     }
     match target.labels(Attr::Srcs) {
         // The "#!" line decides how the file of an sh_test starts, as it does under Bazel.
-        [source] if target.kind != Kind::Fixture && graph.actual(source).kind == Kind::SourceFile => {
-            Ok(Program::new(ProgramKind::Executable, graph.actual(source).label.path()))
-        }
-        [source] => program_at(graph, target, source),
+        [source] => match graph.actual(source) {
+            file if target.kind != Kind::Fixture && file.kind == Kind::SourceFile => {
+                Ok(Program::new(ProgramKind::Executable, file.label.path()))
+            }
+            _ => program_at(graph, target, source),
+        },
         sources => {
             Err(target.error(format!("\"srcs\" must be exactly one file, and is {}", sources.len())).into())
         }
@@ -63,12 +65,10 @@ pub fn program_at(graph: &Graph, user: &Target, label: &Label) -> Result<Program
 fn main_of(graph: &Graph, target: &Target) -> Result<String> {
     let sources = target.labels(Attr::Srcs);
     let wanted = match target.labels(Attr::Main) {
-        [main] if sources.contains(main) && !graph.actual(main).kind.is_rule() => {
-            return Ok(graph.actual(main).label.path());
-        }
-        [main] if sources.contains(main) => {
-            outputs_of(graph, main)?.first().map(|file| file.path().to_owned()).unwrap_or_default()
-        }
+        [main] if sources.contains(main) => match graph.actual(main) {
+            file if !file.kind.is_rule() => return Ok(file.label.path()),
+            _ => outputs_of(graph, main)?.first().map(|file| file.path().to_owned()).unwrap_or_default(),
+        },
         [main] => main.name().to_owned(),
         _ => format!("{}.py", target.label.name()),
     };
