@@ -105,11 +105,13 @@ def step(rulegen: str, scratch: Path) -> None:
 
 def run(rulegen: str, scratch: Path) -> None:
     root = make_programs(scratch, 2000)
+    subprocess.run(["cc", "-O2", Path(__file__).with_name("floor.c"), "-o", root / "floor"], check=True)
     race(
         "Run 2000 programs that exit at once, two at a time",
         Contender("ninja", root, ["ninja", "-j2"], counts("[2000/2000]", 1)),
         Contender("ctest", root, ["ctest", "-j2"], counts(" Passed ", 2000)),
         Contender("rulegen run", root, [rulegen, "run"], passes(2000)),
+        Contender("the floor, in C", root, ["./floor", "2000"], counts("PASS", 2000)),
     )
 
 
