@@ -77,7 +77,7 @@ impl<'a> Keys<'a> {
         ids.sort_unstable();
         for id in ids {
             let action = &self.plan.actions[id];
-            let mut used = action.fixtures().iter().copied().chain(action.test().and_then(Test::reference));
+            let mut used = action.used();
             let holds = tools_hold && action.inputs.iter().all(|set| self.sets.contains_key(set));
             if !holds || used.any(|used| self.actions.get(&used).is_none_or(Option::is_none)) {
                 self.actions.insert(id, None);
@@ -106,7 +106,7 @@ impl<'a> Keys<'a> {
         serde_json::to_writer(&mut hasher, &(&action.label, action.renumbered(|_| 0, |_| 0).work))?;
         let sets = action.inputs.iter().map(|set| Ok(*self.of_set(*set)?.as_bytes()));
         serde_json::to_writer(&mut hasher, &sets.collect::<Result<BTreeSet<_>>>()?)?;
-        for used in action.fixtures().iter().copied().chain(action.test().and_then(Test::reference)) {
+        for used in action.used() {
             let Some(key) = self.of(used) else { bail!("what it uses has no key") };
             hasher.update(key.as_bytes());
         }

@@ -1,9 +1,13 @@
 //! Picks cells of a suite by backend, source, parameters and the device that they get.
 
+use std::cell::OnceCell;
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, bail};
 use regex::RegexSet;
+use regex_automata::MatchKind;
+use regex_automata::util::prefilter::Prefilter;
+use regex_automata::util::syntax;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -26,6 +30,8 @@ pub struct Cell<'a> {
 pub struct Matcher {
     keys: Vec<(String, Vec<String>)>,
     name: Option<RegexSet>,
+    /// Finds the texts with one of which every match of `name` starts.
+    starts: Option<Prefilter>,
     /// The part that can only be evaluated once the test has its device.
     pub device: Facts,
 }
@@ -62,6 +68,8 @@ pub struct Cells<'a> {
     pub cells: Vec<Cell<'a>>,
     /// For each key and value, the places of the cells that have it.
     values: BTreeMap<&'a str, BTreeMap<&'a str, Vec<usize>>>,
+    /// The stems and ids of all cells in a row, and where each cell's end.
+    names: OnceCell<(String, Vec<usize>)>,
     only_built_in: bool,
     settings: &'a Settings,
     /// Whether the suite can also have other backends, in a run that picks them.
@@ -80,7 +88,7 @@ impl<'a> Cells<'a> {
             }
         }
         let only_built_in = cells.iter().all(|cell| cell.driver.is_cpu() || cell.driver.is_gpu());
-        Cells { cells, values, only_built_in, settings, any_backend }
+        Cells { cells, values, names: OnceCell::new(), only_built_in, settings, any_backend }
     }
 
     /// The places of the cells that match. Only those with its rarest value are looked at.
@@ -95,13 +103,39 @@ impl<'a> Cells<'a> {
             .filter_map(having)
             .min_by_key(|lists| lists.iter().map(|list| list.len()).sum::<usize>());
         let mut places: Vec<usize> = rarest.map_or_else(
-            || (0..self.cells.len()).collect(),
+            || {
+                matcher
+                    .starts
+                    .as_ref()
+                    .map_or_else(|| (0..self.cells.len()).collect(), |starts| self.with_any(starts))
+            },
             |lists| lists.into_iter().flatten().copied().collect(),
         );
         places.retain(|at| matcher.matches(&self.cells[*at]));
         places.sort_unstable();
         places.dedup();
         places
+    }
+
+    /// The places of at least those cells whose stem or ids hold one of `texts`.
+    fn with_any(&self, texts: &Prefilter) -> Vec<usize> {
+        let (names, ends) = self.names.get_or_init(|| {
+            let mut names = String::new();
+            let ends = self
+                .cells
+                .iter()
+                .map(|cell| {
+                    names.extend(cell.axes.iter().map(|(_, id, _)| *id).chain([cell.stem, "\n"]));
+                    names.len()
+                })
+                .collect();
+            (names, ends)
+        });
+        let next = |from: usize| {
+            let found = texts.find(names.as_bytes(), (from..names.len()).into())?;
+            Some(ends.partition_point(|end| *end <= found.start))
+        };
+        std::iter::successors(next(0), |at| next(ends[*at])).collect()
     }
 }
 
@@ -126,6 +160,8 @@ impl Matcher {
                 matcher.device.require(fact, any_of);
             } else if key == "name" {
                 matcher.name = Some(RegexSet::new(&any_of).context("matcher key \"name\"")?);
+                matcher.starts =
+                    Prefilter::from_hirs_prefix(MatchKind::LeftmostFirst, &syntax::parse_many(&any_of)?);
             } else {
                 for value in &mut any_of {
                     if key == "driver" {
@@ -206,15 +242,14 @@ mod tests {
             axes: vec![("n", n, n)],
         };
         let suite = Cells::new(rows.iter().map(cell).collect(), &settings, false);
-        let values =
-            json!(["cuda", "hip", "a.py", "b.py", 1, "x", "(", "", null, {"a": 1}, [[]], ">=sm_80", 1.5]);
+        let values = json!(["cuda", "hip", "a.py", "b.py", 1, "x", "(", "", null, {"a": 1}, [[]], ">=sm_80", 1.5, "^a$", "b|x", "xa", "(?i)A", "x?", "\\bb"]);
         let (keys, mut picked) =
             (["backend", "src", "n", "driver", "name", "arch", "vendor", "driver_version", "é"], 0);
-        for _ in 0..4000 {
+        for _ in 0..8000 {
             let mut entry = serde_json::Map::new();
             for _ in 0..random.usize(..3) {
                 let any_of: Vec<Value> =
-                    (0..random.usize(..3)).map(|_| values[random.usize(..13)].clone()).collect();
+                    (0..random.usize(..3)).map(|_| values[random.usize(..19)].clone()).collect();
                 entry.insert(
                     random.choice(keys).unwrap().into(),
                     if any_of.len() == 1 { any_of[0].clone() } else { any_of.into() },

@@ -229,3 +229,12 @@ fn an_undeclared_module_is_not_found_a_shadowing_one_is_and_held_globals_are_fin
         .has(":own", "passed", "")
         .has(":held", "failed", "code 9");
 }
+
+#[test]
+fn a_fork_can_start_processes_in_each_of_pythons_ways() {
+    let ws = Workspace::new();
+    ws.file("t.py", "import multiprocessing, sys\nif __name__ == '__main__':\n    for way in multiprocessing.get_all_start_methods():\n        \
+        child = multiprocessing.get_context(way).Process(target=sys.exit, args=[7])\n        child.start()\n        child.join()\n        assert child.exitcode == 7");
+    ws.file("BUILD", "py_test(name = 't', srcs = ['t.py'], preload = ['json', 'multiprocessing'])");
+    ws.rulegen(&["run", "--test_output=all"]).is(0).lacks("preload is not used");
+}

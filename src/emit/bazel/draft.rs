@@ -31,8 +31,10 @@ impl Draft {
         let graph = translator.graph;
         let translated = ids.par_iter().with_min_len(PIECE).map(|id| translator.rules(*id));
         let (mut rules, mut foreign_files) = (Vec::<Rule>::new(), BTreeSet::new());
-        for (id, own) in
-            ids.iter().zip(translated.collect::<Result<Vec<_>>>()?).filter(|(_, own)| !own.is_empty())
+        for (id, own) in ids
+            .iter()
+            .zip(translated.collect::<Vec<_>>().into_iter().collect::<Result<Vec<_>>>()?)
+            .filter(|(_, own)| !own.is_empty())
         {
             let (target, mut used) = (&graph[*id], Vec::new());
             let is_foreign = |label: &&Label| label.package() != target.label.package();

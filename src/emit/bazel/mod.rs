@@ -74,8 +74,11 @@ pub fn bazel(emission: &Emission, workspace: &Workspace, selection: &mut Selecti
         .par_iter()
         .with_max_len(1)
         .map(|(name, ids)| Ok((*name, Draft::new(&translator, &stencil, ids)?)));
-    let drafts: Vec<(&str, Draft)> =
-        drafts.collect::<Result<_>>().map_err(|error| workspace.locate(error))?;
+    let drafts: Vec<(&str, Draft)> = drafts
+        .collect::<Vec<_>>()
+        .into_iter()
+        .collect::<Result<_>>()
+        .map_err(|error| workspace.locate(error))?;
 
     let mut packages: BTreeMap<String, Package> = BTreeMap::new();
     let mut sources: BTreeSet<String> = BTreeSet::new();

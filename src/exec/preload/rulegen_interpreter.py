@@ -22,12 +22,14 @@ def run(arguments: list[str]) -> int:
     main = sys.modules["__main__"] = types.ModuleType("__main__")
     vars(main).update(__builtins__=builtins, __annotations__={})
     sys.orig_argv = [sys.executable, *arguments]
+    # An import may have kept the list that noted its reads. A test gets a plain one, which can be pickled.
+    sys.argv[:] = arguments[1:] if arguments[0] == "-m" else arguments
+    sys.argv = list(sys.argv)
     try:
         if arguments[0] == "-m":
-            sys.argv[:] = arguments[1:]
             runpy._run_module_as_main(arguments[1])  # type: ignore[attr-defined]
         else:
-            sys.argv[:], path = arguments, arguments[0]
+            path = arguments[0]
             loader = importlib.machinery.SourceFileLoader("__main__", path)
             vars(main).update(__file__=path, __cached__=None, __loader__=loader)
             exec(compile(loader.get_data(path), path, "exec", dont_inherit=True), vars(main))

@@ -21,10 +21,8 @@ impl Session<'_> {
 
     /// A fixture's server must be where its test is, and so must all that uses the server.
     fn needs_escort(&self, id: InstanceId) -> bool {
-        let instance = &self.fixtures[id];
-        instance.server.is_some()
-            || instance.lingered
-            || instance.uses.iter().any(|used| self.needs_escort(*used))
+        let mut all = self.fixtures[id].uses.iter().chain([&id]).map(|id| &self.fixtures[*id]);
+        all.any(|instance| instance.server.is_some() || instance.lingered)
     }
 
     /// Refuses a remote task whose fixture's server needs devices that its own worker does not have.
