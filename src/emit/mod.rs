@@ -58,6 +58,11 @@ fn commented(mut body: Pieces) -> Content {
     Content::Text([format!("# {NOTICE}\n\n")].into_iter().chain(body).chain(["\n".to_owned()]).collect())
 }
 
+/// Does all side by side. Unlike rayon's own `collect`, it gives the first error in order, and not in time.
+fn all_in_order<T: Send>(results: impl ParallelIterator<Item = Result<T>>) -> Result<Vec<T>> {
+    results.collect::<Vec<_>>().into_iter().collect()
+}
+
 /// How many items go into one piece.
 const PIECE: usize = 256;
 

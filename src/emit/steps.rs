@@ -73,14 +73,11 @@ impl Steps {
 
 /// The actions, in sets of which each refers only to earlier ones.
 fn waves(plan: &Plan) -> Vec<Vec<ActionId>> {
-    let referring = |(id, action): (ActionId, &Action)| {
-        action.after.iter().copied().chain(action.used()).next().map(|_| id)
-    };
+    let before = |id: ActionId| plan.actions[id].after.iter().copied().chain(plan.actions[id].used());
     let mut depths = vec![0; plan.actions.len()];
-    for id in plan.actions.par_iter().enumerate().filter_map(referring).collect::<Vec<_>>() {
-        let action = &plan.actions[id];
-        depths[id] =
-            action.after.iter().copied().chain(action.used()).map(|id| depths[id] + 1).max().unwrap_or(0);
+    let referring = (0..depths.len()).into_par_iter().filter(|id| before(*id).next().is_some());
+    for id in referring.collect::<Vec<_>>() {
+        depths[id] = before(id).map(|id| depths[id] + 1).max().unwrap_or(0);
     }
     let mut waves = vec![Vec::new(); depths.iter().max().map_or(0, |deepest| deepest + 1)];
     depths.into_iter().enumerate().for_each(|(id, depth)| waves[depth].push(id));

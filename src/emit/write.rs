@@ -9,7 +9,7 @@ use anyhow::{Context, Result, anyhow};
 use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 
-use super::{Content, Files, NOTICE};
+use super::{Content, Files, NOTICE, all_in_order};
 use crate::file::{MARK, is_generated};
 use crate::load::OUTPUT_MARKER;
 use crate::{file, label};
@@ -76,8 +76,8 @@ impl Destination {
             }
             Some(Ok((name, content)))
         };
-        let fresh: Vec<Result<_>> = files.into_par_iter().filter_map(look).collect();
-        Ok(Changes { folder: &self.folder, stale, fresh: fresh.into_iter().collect::<Result<_>>()? })
+        let fresh = all_in_order(files.into_par_iter().filter_map(look))?;
+        Ok(Changes { folder: &self.folder, stale, fresh: fresh.into_iter().collect() })
     }
 }
 

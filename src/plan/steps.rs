@@ -21,7 +21,7 @@ use crate::spec::Drivers;
 use crate::{file, limits};
 
 /// The first line.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 pub struct StepsHeader {
     pub comment: String,
     pub version: u32,

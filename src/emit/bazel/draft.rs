@@ -10,7 +10,7 @@ use super::SPACED_TEST;
 use super::rules::Translator;
 use super::syntax::{self, Rule};
 use crate::emit::templates::Stencil;
-use crate::emit::{PIECE, Pieces, in_pieces};
+use crate::emit::{PIECE, Pieces, all_in_order, in_pieces};
 use crate::graph::{Kind, TargetId};
 use crate::label::Label;
 
@@ -31,11 +31,7 @@ impl Draft {
         let graph = translator.graph;
         let translated = ids.par_iter().with_min_len(PIECE).map(|id| translator.rules(*id));
         let (mut rules, mut foreign_files) = (Vec::<Rule>::new(), BTreeSet::new());
-        for (id, own) in ids
-            .iter()
-            .zip(translated.collect::<Vec<_>>().into_iter().collect::<Result<Vec<_>>>()?)
-            .filter(|(_, own)| !own.is_empty())
-        {
+        for (id, own) in ids.iter().zip(all_in_order(translated)?).filter(|(_, own)| !own.is_empty()) {
             let (target, mut used) = (&graph[*id], Vec::new());
             let is_foreign = |label: &&Label| label.package() != target.label.package();
             target.collect_written_labels(&mut used);

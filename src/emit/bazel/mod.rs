@@ -13,7 +13,7 @@ use rayon::prelude::*;
 
 use serde_json::json;
 
-use super::{Content, Emission, Files, NOTICE, Pieces, commented};
+use super::{Content, Emission, Files, NOTICE, Pieces, all_in_order, commented};
 use crate::exec::files_at;
 use crate::file;
 use crate::graph::{Attr, Kind, TargetId};
@@ -74,11 +74,7 @@ pub fn bazel(emission: &Emission, workspace: &Workspace, selection: &mut Selecti
         .par_iter()
         .with_max_len(1)
         .map(|(name, ids)| Ok((*name, Draft::new(&translator, &stencil, ids)?)));
-    let drafts: Vec<(&str, Draft)> = drafts
-        .collect::<Vec<_>>()
-        .into_iter()
-        .collect::<Result<_>>()
-        .map_err(|error| workspace.locate(error))?;
+    let drafts: Vec<(&str, Draft)> = all_in_order(drafts).map_err(|error| workspace.locate(error))?;
 
     let mut packages: BTreeMap<String, Package> = BTreeMap::new();
     let mut sources: BTreeSet<String> = BTreeSet::new();

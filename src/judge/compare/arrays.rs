@@ -69,15 +69,16 @@ fn header(array: &mut impl Read) -> Result<NpyHeader> {
     array.read_exact(&mut start)?;
     // After the magic word come the version, and a length of two bytes or four.
     let [_, _, _, _, _, _, version, _, a, b, c, d] = start;
-    let length = u32::from_le_bytes(if version > 1 { [a, b, c, d] } else { [a, b, 0, 0] });
-    let is_npy = start.starts_with(b"\x93NUMPY");
-    ensure!(!is_npy || length <= ARRAY_HEADER, "its header is longer than the limit of {ARRAY_HEADER} bytes");
+    let (text, length) = match version {
+        _ if !start.starts_with(b"\x93NUMPY") => (start.len(), 0),
+        ..=1 => (10, u32::from_le_bytes([a, b, 0, 0])),
+        _ => (12, u32::from_le_bytes([a, b, c, d])),
+    };
+    ensure!(length <= ARRAY_HEADER, "its header is longer than the limit of {ARRAY_HEADER} bytes");
     let mut bytes = start.to_vec();
-    array
-        .take(if is_npy { u64::from(length).saturating_sub(if version > 1 { 0 } else { 2 }) } else { 0 })
-        .read_to_end(&mut bytes)?;
+    array.take((text + length as usize).saturating_sub(start.len()) as u64).read_to_end(&mut bytes)?;
     // The parser's time doubles with each level.
-    let depths = bytes[if version > 1 { 12 } else { 10 }..].iter().scan(0usize, |depth, byte| {
+    let depths = bytes[text..].iter().scan(0usize, |depth, byte| {
         *depth = (*depth + usize::from(b"([{".contains(byte))).saturating_sub(b")]}".contains(byte).into());
         Some(*depth)
     });
