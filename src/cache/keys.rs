@@ -14,7 +14,7 @@ use super::Store;
 use super::digests::Digest;
 use crate::device::{CALLER_MASKS, Decision, Device, Machine};
 use crate::exec::{self, Setup};
-use crate::plan::{ActionId, Plan, ProgramKind, SetId, Test, Text};
+use crate::plan::{ActionId, Input, Plan, ProgramKind, SetId, Test, Text};
 use crate::spec::Conduct;
 
 pub type Key = blake3::Hash;
@@ -71,7 +71,14 @@ impl<'a> Keys<'a> {
 
     /// Drops the keys of the actions whose inputs have changed since, and so may have run with others.
     pub fn check_again(&mut self) {
-        self.sets.retain(|_, (_, digests)| digests.iter().all(Digest::still_holds));
+        let mut sets: Vec<_> = self.sets.drain().collect();
+        sets.sort_unstable_by_key(|(id, _)| *id);
+        for (id, (key, digests)) in sets {
+            let mut inner = self.plan.file_sets[id].iter().filter_map(Input::set);
+            if inner.all(|set| self.sets.contains_key(&set)) && digests.iter().all(Digest::still_holds) {
+                self.sets.insert(id, (key, digests));
+            }
+        }
         let tools_hold = self.tools.values().flatten().all(Digest::still_holds);
         let mut ids: Vec<ActionId> = self.actions.keys().copied().collect();
         ids.sort_unstable();
@@ -89,7 +96,7 @@ impl<'a> Keys<'a> {
     pub fn holds(&self, id: ActionId) -> bool {
         let holds =
             |set| self.sets.get(set).is_some_and(|(_, digests)| digests.iter().all(Digest::still_holds));
-        self.plan.actions[id].inputs.iter().all(holds)
+        self.plan.sets_from(&self.plan.actions[id].inputs, |_| false).iter().all(holds)
     }
 
     fn work_out(&mut self, id: ActionId) -> Result<Key> {
@@ -104,8 +111,8 @@ impl<'a> Keys<'a> {
         hasher.update(self.of_run.insert(of_run)[usize::from(step.is_some())].as_bytes());
         // Numbers mean nothing outside of this plan.
         serde_json::to_writer(&mut hasher, &(&action.label, action.renumbered(|_| 0, |_| 0).work))?;
-        let sets = action.inputs.iter().map(|set| Ok(*self.of_set(*set)?.as_bytes()));
-        serde_json::to_writer(&mut hasher, &sets.collect::<Result<BTreeSet<_>>>()?)?;
+        self.learn_sets(&action.inputs)?;
+        self.add_sets(action.inputs.iter().copied(), &mut hasher);
         for used in action.used() {
             let Some(key) = self.of(used) else { bail!("what it uses has no key") };
             hasher.update(key.as_bytes());
@@ -157,27 +164,38 @@ impl<'a> Keys<'a> {
         self.tools.entry(name.to_owned()).or_insert_with(digest)
     }
 
-    fn of_set(&mut self, id: SetId) -> Result<Key> {
-        if !self.sets.contains_key(&id) {
-            let inputs = &self.plan.file_sets[id];
+    fn learn_sets(&mut self, roots: &[SetId]) -> Result<()> {
+        let read = |id: &SetId| {
+            let inputs: Vec<&Input> =
+                self.plan.file_sets[*id].iter().filter(|input| input.set().is_none()).collect();
             let files = inputs
                 .iter()
                 .map(|input| exec::origins_of(input, self.setup))
                 .collect::<Result<Vec<_>>>()?
                 .concat();
-            let digests = files
-                .par_iter()
-                .with_min_len(4)
-                .map(|(_, origin)| Digest::of(origin, self.store))
-                .collect::<Result<Vec<_>>>()?;
-            let mut hasher = Hasher::new();
-            serde_json::to_writer(&mut hasher, inputs)?;
+            let digests = files.par_iter().with_min_len(4).map(|(_, origin)| Digest::of(origin, self.store));
+            let (digests, mut hasher) = (digests.collect::<Result<Vec<_>>>()?, Hasher::new());
+            serde_json::to_writer(&mut hasher, &inputs)?;
             for ((path, _), digest) in files.iter().zip(&digests) {
                 hasher.update(path.as_bytes()).update(b"\0").update(digest.hash.as_bytes());
             }
+            Ok((*id, hasher, digests))
+        };
+        let new = self.plan.sets_from(roots, |id| self.sets.contains_key(&id));
+        for (id, mut hasher, digests) in
+            new.par_iter().with_min_len(4).map(read).collect::<Result<Vec<_>>>()?
+        {
+            self.add_sets(self.plan.file_sets[id].iter().filter_map(Input::set), &mut hasher);
             self.sets.insert(id, (hasher.finalize(), digests));
         }
-        Ok(self.sets[&id].0)
+        Ok(())
+    }
+
+    /// Their order depends on what else is in the plan.
+    fn add_sets(&self, sets: impl Iterator<Item = SetId>, hasher: &mut Hasher) {
+        let keys: BTreeSet<_> = sets.map(|set| self.sets[&set].0.as_bytes()).collect();
+        hasher.update(&keys.len().to_le_bytes());
+        keys.into_iter().for_each(|key| _ = hasher.update(key));
     }
 
     fn of_run(&mut self) -> Result<[Key; 2]> {

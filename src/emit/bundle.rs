@@ -39,7 +39,7 @@ pub fn bundle(mut plan: Plan, templates: &Templates, setup: &Setup) -> Result<Fi
                 (built.file, built.data) =
                     (Some(format!("./{path}")), data.map(|path| glob::Pattern::escape(path)).collect());
             }
-            Input::Source(_) | Input::Launcher { .. } | Input::Library(_) => {}
+            Input::Source(_) | Input::Launcher { .. } | Input::Library(_) | Input::Set(_) => {}
         }
     }
     plan.setting

@@ -1,5 +1,7 @@
 //! Writes the steps file that ninja's and CTest's commands point into.
 
+use std::borrow::Cow;
+
 use anyhow::Result;
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
@@ -7,7 +9,7 @@ use serde::Serialize;
 
 use super::{Content, Emission, NOTICE, Pieces, in_pieces, json_lines};
 use crate::device::Needs;
-use crate::plan::{Action, ActionId, Line, Plan, Step, StepsHeader, VERSION};
+use crate::plan::{Action, ActionId, Input, Line, Plan, SetId, Step, StepsHeader, VERSION};
 
 #[derive(Default)]
 pub struct Steps {
@@ -18,7 +20,7 @@ pub struct Steps {
 }
 
 impl Steps {
-    pub fn new(Emission { plan, root, cache, .. }: &Emission) -> Result<Steps> {
+    pub fn new<'a>(Emission { plan, root, cache, .. }: &Emission<'a>) -> Result<Steps> {
         let mut steps = Steps::default();
         let header = StepsHeader {
             comment: NOTICE.to_owned(),
@@ -30,9 +32,17 @@ impl Steps {
             backends: plan.backends().into_iter().map(str::to_owned).collect(),
         };
         steps.push(&[header], |header| header)?;
-        let sets = steps.push(&plan.file_sets, |set| set)?;
+        let mut sets = vec![0; plan.file_sets.len()];
+        for wave in waves(sets.len(), |id| plan.file_sets[id].iter().filter_map(Input::set)) {
+            let placed = |input: &'a Input| {
+                input.set().map_or(Cow::Borrowed(input), |id| Cow::Owned(Input::Set(sets[id])))
+            };
+            let line = |id: &SetId| plan.file_sets[*id].iter().map(placed).collect::<Vec<_>>();
+            wave.iter().zip(steps.push(&wave, line)?).for_each(|(id, at)| sets[*id] = at);
+        }
         let (wanted_by, mut offsets) = (wanted_by(plan), vec![0; plan.actions.len()]);
-        for wave in waves(plan) {
+        let before = |id: ActionId| plan.actions[id].after.iter().copied().chain(plan.actions[id].used());
+        for wave in waves(offsets.len(), before) {
             let line = |id: &ActionId| {
                 let action = plan.actions[*id].renumbered(|set| sets[set], |id| offsets[id]);
                 Line::Step(Step { action, wanted_by: wanted_by.get(id).cloned().unwrap_or_default() })
@@ -71,10 +81,9 @@ impl Steps {
     }
 }
 
-/// The actions, in sets of which each refers only to earlier ones.
-fn waves(plan: &Plan) -> Vec<Vec<ActionId>> {
-    let before = |id: ActionId| plan.actions[id].after.iter().copied().chain(plan.actions[id].used());
-    let mut depths = vec![0; plan.actions.len()];
+/// The numbers below `count`, in groups of which each refers only to earlier ones.
+fn waves<I: Iterator<Item = usize>>(count: usize, before: impl Fn(usize) -> I + Sync) -> Vec<Vec<usize>> {
+    let mut depths = vec![0; count];
     let referring = (0..depths.len()).into_par_iter().filter(|id| before(*id).next().is_some());
     for id in referring.collect::<Vec<_>>() {
         depths[id] = before(id).map(|id| depths[id] + 1).max().unwrap_or(0);

@@ -3,20 +3,69 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Setup;
 use super::command::Commands;
 use super::tree::{Content, Files, files_at};
 use crate::label;
-use crate::plan::Input;
+use crate::memo::Memo;
+use crate::plan::{Input, SetId, visit_sets};
 use crate::spec::RunfilesLibrary;
 
+pub type Sets = FxHashMap<SetId, Arc<[Input]>>;
+
+/// Looks for the files of each set once.
+#[derive(Default)]
+pub struct Locator(Memo<SetId, Located>);
+
 #[derive(Clone)]
-pub struct Located {
-    pub files: Files,
-    /// The folders of the tree that hold the shared libraries of prebuilt programs.
-    pub libraries: Arc<[String]>,
+struct Located {
+    files: Files,
+    /// The path of each prebuilt input, with each folder of the tree that holds its shared libraries.
+    libraries: Arc<[(String, String)]>,
+}
+
+impl Locator {
+    /// The files of `roots` and of the sets in them. Tells `commands` where their shared libraries are.
+    pub fn files(
+        &self,
+        roots: &[SetId],
+        sets: &Sets,
+        commands: &mut Commands,
+    ) -> Result<Vec<(SetId, Files)>> {
+        let (mut files, mut seen, mut folders) = (Vec::new(), FxHashSet::default(), Vec::new());
+        for root in roots {
+            let mut libraries = Vec::new();
+            visit_sets(&[*root], |id| {
+                if !seen.insert(id) {
+                    return Ok(&[][..]);
+                }
+                let inputs = set(sets, id)?;
+                let located = self.0.get(id, || locate(id, sets, commands))?;
+                libraries.extend_from_slice(&located.libraries);
+                files.push((id, located.files));
+                anyhow::Ok(inputs)
+            })?;
+            libraries.sort_by(|(a, _), (b, _)| a.cmp(b));
+            folders.extend(libraries.into_iter().map(|(_, folder)| folder));
+        }
+        let mut seen = FxHashSet::default();
+        let folders = folders.iter().filter(|folder| seen.insert(*folder));
+        commands.libraries = folders.map(|folder| commands.places.home.join(folder)).collect();
+        Ok(files)
+    }
+}
+
+fn set(sets: &Sets, id: SetId) -> Result<&[Input]> {
+    Ok(sets.get(&id).context("a file set was not sent")?)
+}
+
+/// Those of `roots`, and of the sets in them.
+pub fn all_inputs<'a>(roots: &[SetId], sets: &'a Sets) -> Result<Vec<&'a Input>> {
+    let mut all = Vec::new();
+    visit_sets(roots, |id| set(sets, id).inspect(|inputs| all.extend(*inputs))).map(|()| all)
 }
 
 /// Each file of an input, by its path in the workspace. What rulegen writes itself has none.
@@ -34,12 +83,12 @@ pub fn origins_of(
                 .map(|(path, origin)| files_at(&path, origin));
             Ok(files.collect::<Result<Vec<_>>>()?.concat())
         }
-        Input::Launcher { .. } | Input::Library(_) => Ok(Vec::new()),
+        Input::Launcher { .. } | Input::Library(_) | Input::Set(_) => Ok(Vec::new()),
     }
 }
 
-pub fn locate(inputs: &[Input], commands: &Commands) -> Result<Located> {
-    let setup = &commands.setup;
+fn locate(id: SetId, sets: &Sets, commands: &Commands) -> Result<Located> {
+    let (setup, inputs) = (&commands.setup, set(sets, id)?);
     let (mut files, mut libraries) = (Vec::new(), Vec::new());
     let mut add = |path: &str, content: Content| {
         let content = Arc::new(content);
@@ -55,7 +104,8 @@ pub fn locate(inputs: &[Input], commands: &Commands) -> Result<Located> {
     };
     for input in inputs {
         if let Input::Launcher { path, program } = input {
-            let origin = match inputs.iter().find(|other| other.path() == program.path && *other != input) {
+            let others = all_inputs(&[id], sets)?.into_iter();
+            let origin = match others.filter(|other| other.path() == program.path && *other != input).min() {
                 Some(made @ (Input::Generated(_) | Input::Prebuilt { .. })) => {
                     origins_of(made, setup)?.into_iter().next().unwrap_or_default().1
                 }
@@ -65,7 +115,7 @@ pub fn locate(inputs: &[Input], commands: &Commands) -> Result<Located> {
         }
         for (path, origin) in origins_of(input, setup)? {
             if matches!(input, Input::Prebuilt { .. }) && is_shared_library(Path::new(&path)) {
-                libraries.push(label::parent(&path).to_owned());
+                libraries.push((input.path().to_owned(), label::parent(&path).to_owned()));
             }
             add(&path, Content::Link(origin));
         }

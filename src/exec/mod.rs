@@ -16,14 +16,14 @@ mod worker;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::plan::{Action, Input, Origins, SetId, Setting, Variables};
+use crate::plan::{Action, Origins, Setting, Variables};
 
-pub use inputs::origins_of;
+pub use inputs::{Sets, origins_of};
 pub use preload::{Preload, Server};
 pub use python::interpreter;
 pub use shipment::{Cargo, Escort, Packer, RESULT, SCRIPT, Voyage, unpack};
@@ -78,8 +78,8 @@ pub enum Errand {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ActionErrand {
     pub action: Action,
-    /// The action's file sets that this worker has not seen.
-    pub sets: Vec<(SetId, Arc<[Input]>)>,
+    /// Of the action's file sets and those in them, all that this worker has not seen.
+    pub sets: Sets,
     pub role: Role,
     pub variables: Variables,
     /// From 0, if the test has shards.
@@ -119,6 +119,13 @@ impl Setup {
 
 impl ActionErrand {
     pub fn new(action: Action, role: Role) -> ActionErrand {
-        ActionErrand { action, sets: Vec::new(), role, variables: Variables::new(), shard: None, run: None }
+        ActionErrand {
+            action,
+            sets: Sets::default(),
+            role,
+            variables: Variables::new(),
+            shard: None,
+            run: None,
+        }
     }
 }

@@ -10,14 +10,14 @@ use anyhow::{Context, Result, bail};
 use walkdir::WalkDir;
 
 use super::command::Commands;
-use super::inputs::{self, Located};
+use super::inputs::{Locator, Sets};
 use super::places::{Places, REMOTE_ROOT, keep, shell_word};
 use super::python::PYTEST_PLUGIN;
 use super::tree::{Content, files_at};
 use super::{ActionErrand, Errand, Job, Setup};
 use crate::event::{Ending, Remoteness};
-use crate::memo::Memo;
-use crate::plan::{Input, OUTPUTS, ProgramKind, SetId, Test};
+
+use crate::plan::{OUTPUTS, ProgramKind, SetId, Test};
 use crate::process::Exit;
 use crate::{file, label};
 
@@ -53,7 +53,7 @@ pub type Cargo = BTreeMap<String, Arc<Content>>;
 
 pub struct Packer {
     setup: Setup,
-    sets: Memo<SetId, Located>,
+    locator: Locator,
 }
 
 fn parts(job: &Job) -> Result<(&ActionErrand, &Test)> {
@@ -63,20 +63,20 @@ fn parts(job: &Job) -> Result<(&ActionErrand, &Test)> {
 
 impl Job {
     /// Gives it, and its escorts, their file sets.
-    pub fn add_sets(&mut self, inputs_of: &mut dyn FnMut(SetId) -> Arc<[Input]>) {
+    pub fn add_sets(&mut self, sets_from: &mut dyn FnMut(&[SetId]) -> Sets) {
         if let Errand::Action(errand) = &mut self.errand {
-            errand.sets = errand.action.inputs.iter().map(|set| (*set, inputs_of(*set))).collect();
+            errand.sets = sets_from(&errand.action.inputs);
         }
         let escorts = self.voyage.iter_mut().flat_map(|voyage| &mut voyage.escorts);
         escorts
             .flat_map(|escort| [&mut escort.set_up].into_iter().chain(&mut escort.teardown))
-            .for_each(|job| job.add_sets(inputs_of));
+            .for_each(|job| job.add_sets(sets_from));
     }
 }
 
 impl Packer {
     pub fn new(setup: Setup) -> Packer {
-        Packer { setup, sets: Memo::default() }
+        Packer { setup, locator: Locator::default() }
     }
 
     pub fn pack(&self, job: &Job, voyage: &Voyage) -> Result<Cargo> {
@@ -144,8 +144,7 @@ impl Packer {
     ) -> Result<String> {
         let (errand, test) = parts(job)?;
         let mut commands = Commands::remote(self.setup.clone());
-        for (id, inputs) in &errand.sets {
-            let Located { files, libraries } = self.sets.get(*id, || inputs::locate(inputs, &commands))?;
+        for (_, files) in self.locator.files(&errand.action.inputs, &errand.sets, &mut commands)? {
             for (path, content) in files.iter() {
                 if cargo
                     .insert(label::join("runfiles", path), content.clone())
@@ -154,7 +153,6 @@ impl Packer {
                     bail!("cannot lay out its input {path}: two different inputs have that path");
                 }
             }
-            commands.libraries.extend(libraries.iter().map(|folder| commands.places.home.join(folder)));
         }
         if test.program.kind == ProgramKind::Pytest {
             cargo.insert(

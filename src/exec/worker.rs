@@ -18,7 +18,7 @@ use serde::de::DeserializeOwned;
 use super::attempt::Bench;
 use super::{Errand, Job, Preload, Server, Setup};
 use crate::event::Ending;
-use crate::plan::{Input, SetId};
+use crate::plan::{Plan, SetId};
 use crate::process::{self, Zygote};
 
 /// The hidden subcommand that calls [`serve`].
@@ -80,10 +80,11 @@ impl Worker {
     }
 
     /// If the worker has died, that shows when its ending is awaited.
-    pub fn submit(&mut self, mut job: Job, file_sets: &[Vec<Input>]) {
+    pub fn submit(&mut self, mut job: Job, plan: &Plan) {
         if let Errand::Action(errand) = &mut job.errand {
-            let unseen = errand.action.inputs.iter().filter(|set| self.known_sets.insert(**set));
-            errand.sets = unseen.map(|set| (*set, file_sets[*set][..].into())).collect();
+            let unseen = plan.sets_from(&errand.action.inputs, |set| self.known_sets.contains(&set));
+            self.known_sets.extend(&unseen);
+            errand.sets = unseen.into_iter().map(|set| (set, plan.file_sets[set][..].into())).collect();
         }
         if send(self.socket.get_ref(), &job).is_err() {
             self.abandon();

@@ -5,12 +5,16 @@
 
 mod class;
 mod entry;
+mod imports;
 mod schema;
 mod select;
 mod target;
 mod value;
 
+use std::collections::BTreeMap;
 use std::fmt;
+use std::ops::Range;
+use std::sync::OnceLock;
 
 use petgraph::graph::{DiGraph, NodeIndex};
 use petgraph::visit::Dfs;
@@ -45,10 +49,21 @@ pub struct Package {
 pub struct Graph {
     targets: DiGraph<Target, ()>,
     packages: FxHashMap<String, Members>,
+    /// The numbers of each package's targets.
+    ranges: BTreeMap<String, Range<usize>>,
     /// The targets that no loaded package declares.
     strays: FxHashMap<Label, TargetId>,
     /// The packages that were looked into to resolve a `select`.
     pub condition_packages: rustc_hash::FxHashSet<String>,
+    derived: Derived,
+}
+
+/// Worked out when it is first asked for, and forgotten when any target changes.
+#[derive(Default)]
+struct Derived {
+    tagged: OnceLock<select::Tagged>,
+    /// By target.
+    imports: OnceLock<Box<[OnceLock<Texts>]>>,
 }
 
 struct Members {
@@ -71,6 +86,8 @@ impl Graph {
 
     pub fn add(&mut self, mut package: Package) {
         let (first, targets) = (self.targets.node_count(), std::mem::take(&mut package.targets));
+        self.derived = Derived::default();
+        self.ranges.insert(package.name.clone(), first..first + targets.len());
         self.packages.insert(package.name.clone(), Members { first, package });
         for target in targets {
             self.targets.add_node(target);
@@ -79,6 +96,7 @@ impl Graph {
 
     /// Adds a target outside of its package, or in the place of one with that label.
     pub fn put(&mut self, target: Target) -> TargetId {
+        self.derived = Derived::default();
         if let Some(id) = self.find(&target.label) {
             self.targets[id] = target;
             return id;
@@ -134,17 +152,20 @@ impl Graph {
 
     /// The same, through any aliases.
     pub fn actual(&self, label: &Label) -> &Target {
-        let mut target = &self[self.linked(label)];
-        while let [actual] = target.labels(Attr::Actual) {
-            target = &self[self.linked(actual)];
+        &self[self.behind_aliases(label)]
+    }
+
+    fn behind_aliases(&self, label: &Label) -> TargetId {
+        let mut id = self.linked(label);
+        while let [actual] = self[id].labels(Attr::Actual) {
+            id = self.linked(actual);
         }
-        target
+        id
     }
 
     /// A package's targets, in the order of their declaration.
     pub fn members(&self, package: &str) -> impl Iterator<Item = TargetId> + use<> {
-        let range = self.packages.get(package).map_or(0..0, |m| m.first..m.first + m.package.index.len());
-        range.map(NodeIndex::new)
+        self.ranges.get(package).cloned().unwrap_or_default().map(NodeIndex::new)
     }
 
     pub fn ids(&self) -> impl Iterator<Item = TargetId> + use<> {
@@ -231,6 +252,7 @@ impl std::ops::Index<TargetId> for Graph {
 
 impl std::ops::IndexMut<TargetId> for Graph {
     fn index_mut(&mut self, id: TargetId) -> &mut Target {
+        self.derived = Derived::default();
         &mut self.targets[id]
     }
 }

@@ -1,10 +1,18 @@
 //! Which targets a list of patterns means, by Bazel's rules.
 
 use rayon::prelude::*;
+use rustc_hash::FxHashMap;
 
 use super::{Attr, Graph, Kind, Target, TargetId};
 use crate::label::Pattern;
 use crate::spec::{Signed, has_tag};
+
+/// The tests that have each tag or size, and the unloaded targets, in the order of their numbers.
+#[derive(Default)]
+pub struct Tagged {
+    tests: FxHashMap<String, Vec<TargetId>>,
+    unloaded: Vec<TargetId>,
+}
 
 impl Graph {
     /// The rules that one pattern names, before suites are opened.
@@ -12,12 +20,9 @@ impl Graph {
         if let Some(id) = pattern.scope.label().and_then(|label| self.find(label)) {
             return vec![id];
         }
-        let mut packages: Vec<&String> =
-            self.packages.keys().filter(|package| pattern.scope.spans(package)).collect();
-        packages.sort();
         // A wildcard after "-" takes manual tests away too.
         let manual = include_manual || pattern.negative;
-        (packages.into_iter().flat_map(|package| self.members(package)))
+        (pattern.scope.spanned(&self.ranges).cloned().flatten().map(TargetId::new))
             .filter(|id| self[*id].kind != Kind::Unloaded || self[*id].call().is_some())
             .filter(|id| self[*id].kind.is_rule() && (manual || !self[*id].is_manual()))
             .collect()
@@ -57,7 +62,7 @@ impl Graph {
                         && filter.admits_all(|tag| has_tag(test.tags(), test.size(), tag)))
             };
             if suite.labels(Attr::Tests).is_empty() {
-                let all = self.members(suite.label.package());
+                let all = self.candidates(suite.label.package(), &filter.wanted).into_iter();
                 tests.extend(all.filter(admitted).filter(|id| !self[*id].is_manual()));
             }
             for member in self.dependencies(id) {
@@ -70,5 +75,35 @@ impl Graph {
             next = suites.pop();
         }
         tests
+    }
+
+    /// The targets of a package, less most of those that lack one of the `wanted` tags.
+    fn candidates(&self, package: &str, wanted: &[String]) -> Vec<TargetId> {
+        let range = self.ranges.get(package).cloned().unwrap_or_default();
+        let inside = |ids: &[TargetId]| {
+            let [start, end] = [range.start, range.end].map(|at| ids.partition_point(|id| id.index() < at));
+            start..end
+        };
+        let tagged = || self.derived.tagged.get_or_init(|| self.tagged());
+        let with = |tag| tagged().tests.get(tag).map_or(&[][..], |ids| &ids[inside(ids)]);
+        match wanted.iter().map(with).min_by_key(|ids| ids.len()) {
+            Some(rarest) => [rarest, &tagged().unloaded[inside(&tagged().unloaded)]].concat(),
+            None => self.members(package).collect(),
+        }
+    }
+
+    fn tagged(&self) -> Tagged {
+        let mut tagged = Tagged::default();
+        for (id, target) in self.ids().map(|id| (id, &self[id])) {
+            if target.kind == Kind::Unloaded {
+                tagged.unloaded.push(id);
+            } else if target.kind.is_test() {
+                for tag in target.tags().iter().map(|tag| &**tag).chain([target.size().name()]) {
+                    let ids = tagged.tests.entry(tag.to_owned()).or_default();
+                    ids.extend(Some(id).filter(|id| ids.last() != Some(id)));
+                }
+            }
+        }
+        tagged
     }
 }

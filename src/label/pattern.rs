@@ -1,5 +1,9 @@
 //! Target patterns, as typed on the command line.
 
+use std::borrow::Borrow;
+use std::collections::BTreeMap;
+use std::ops::Bound;
+
 use anyhow::{Result, bail};
 
 use super::{Label, ancestors, check_package, join};
@@ -94,6 +98,23 @@ impl Scope {
         }
     }
 
+    /// What `by_package` has for the packages that this spans, without a look at the others.
+    pub fn spanned<'a, K: Borrow<str> + Ord, V>(
+        &'a self,
+        by_package: &'a BTreeMap<K, V>,
+    ) -> impl Iterator<Item = &'a V> {
+        let (start, most) = match self {
+            Scope::Target(_) => ("", 0),
+            Scope::Package(label) => (label.package(), 1),
+            Scope::Below(folder) => (folder.as_str(), usize::MAX),
+        };
+        let near = by_package.range::<str, _>((Bound::Included(start), Bound::Unbounded)).take(most);
+        let near = near.map(|(package, value)| (package.borrow(), value));
+        near.take_while(move |(package, _)| package.starts_with(start))
+            .filter(|(package, _)| self.spans(package))
+            .map(|(_, value)| value)
+    }
+
     /// The one target that this names, if there is a target of that name.
     pub fn label(&self) -> Option<&Label> {
         match self {
@@ -116,6 +137,24 @@ impl std::fmt::Display for Pattern {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_packages_that_are_looked_up_are_those_that_a_scope_spans() {
+        let names = ["", "@r//", "@r//a", "a", "a b", "a-b", "a/b", "a/b/c", "a/bc", "a0", "ab", "b"];
+        let mut random = fastrand::Rng::with_seed(7);
+        for _ in 0..200 {
+            let packages: BTreeMap<_, _> =
+                names.into_iter().filter(|_| random.bool()).map(|name| (name, name)).collect();
+            for name in names {
+                let label = Label::new(name, "all").unwrap();
+                for scope in [Scope::Below(name.into()), Scope::Package(label.clone()), Scope::Target(label)]
+                {
+                    let wanted = packages.values().filter(|package| scope.spans(package));
+                    assert!(scope.spanned(&packages).eq(wanted), "{scope:?} in {packages:?}");
+                }
+            }
+        }
+    }
 
     #[test]
     fn a_pattern_that_parses_stays_inside_the_workspace_and_reads_back() {

@@ -36,7 +36,8 @@ pub struct Expander<'a> {
 /// Whether a test's arguments or environment hold a variable that Bazel does not have.
 pub fn uses_own_variables(test: &Target) -> bool {
     let mut found = false;
-    for text in test.texts(Attr::Args).iter().chain(test.dict(Attr::Env).iter().map(|(_, v)| v)) {
+    let texts = test.texts(Attr::Args).iter().chain(test.dict(Attr::Env).iter().map(|(_, value)| value));
+    for text in texts.filter(|text| text.contains('$')) {
         let _ = substitute(text, |name, _| {
             found |= OF_A_TEST.contains(&name) || GAPS.contains(&name);
             Ok(String::new())

@@ -25,13 +25,26 @@ pub fn outputs_of(graph: &Graph, label: &Label) -> Result<Vec<Input>> {
     Ok(files)
 }
 
-/// Everything that must be there when `roots` are used, and the genrules that make part of it.
-pub fn runfiles(graph: &Graph, roots: &[TargetId]) -> Result<(Vec<Input>, Vec<TargetId>)> {
-    let (mut files, mut genrules) = (Vec::new(), Vec::new());
-    // Of a library that is compiled into a program, only the `data` is needed.
-    let mut open: Vec<(TargetId, bool)> = roots.iter().map(|id| (*id, false)).collect();
+/// A target, and whether it is compiled into a program, in which case only its `data` is needed.
+pub type Use = (TargetId, bool);
+
+/// Everything that must be there when some targets are used.
+pub struct Runfiles {
+    pub files: Vec<Input>,
+    /// Those that make part of `files`.
+    pub genrules: Vec<TargetId>,
+    /// The rules that they use. What those bring is not in `files`.
+    pub rules: Vec<Use>,
+}
+
+pub fn runfiles(graph: &Graph, roots: &[Use]) -> Result<Runfiles> {
+    let (mut files, mut genrules, mut rules, mut open) = (Vec::new(), Vec::new(), Vec::new(), roots.to_vec());
     let mut seen: FxHashSet<_> = open.iter().copied().collect();
     while let Some((id, is_compiled_in)) = open.pop() {
+        let mut follow = |used: Use| {
+            let list = if graph[used.0].kind.is_rule() { &mut rules } else { &mut open };
+            list.extend(seen.insert(used).then_some(used));
+        };
         let target = &graph[id];
         if !is_compiled_in {
             files.extend(own_files(graph, target)?);
@@ -44,15 +57,14 @@ pub fn runfiles(graph: &Graph, roots: &[TargetId]) -> Result<(Vec<Input>, Vec<Ta
             }
             kind if is_compiled_in || kind.is_other() => {
                 let used = target.references().map(|(attr, label)| (graph.linked(label), attr != Attr::Data));
-                open.extend(used.filter(|used| seen.insert(*used)));
+                used.for_each(follow);
             }
-            _ => open
-                .extend(graph.dependencies(id).map(|used| (used, false)).filter(|used| seen.insert(*used))),
+            _ => graph.dependencies(id).for_each(|used| follow((used, false))),
         }
     }
     files.sort();
     files.dedup();
-    Ok((files, genrules))
+    Ok(Runfiles { files, genrules, rules })
 }
 
 /// Fails with an [`Obstacle`] if rulegen can neither make nor find what `target` stands for.

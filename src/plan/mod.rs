@@ -12,6 +12,7 @@ mod program;
 mod renumber;
 mod ruling;
 mod select;
+mod sets;
 mod steps;
 mod stored;
 mod text;
@@ -35,6 +36,7 @@ pub use lower::{lower, lower_program};
 pub use origins::Origins;
 pub use program::{add_pytest_files, pytest_candidates, pytest_files};
 pub use ruling::Ruling;
+pub use sets::visit_sets;
 pub use steps::{BazelTest, Line, Step, StepsFile, StepsHeader};
 pub use stored::VERSION;
 pub use text::{ARCH, COMPILED, DEVICE, OUTPUTS, Text, Variables, fixture_variable};
@@ -47,7 +49,7 @@ pub type SetId = usize;
 #[derive(Debug, Default)]
 pub struct Plan {
     pub setting: Setting,
-    /// Each stands once, however many actions read it.
+    /// Each stands once, however many actions read it, and after the sets in it.
     pub file_sets: Vec<Vec<Input>>,
     /// An action stands after those that it waits for.
     pub actions: Vec<Action>,
@@ -97,6 +99,8 @@ pub enum Input {
         path: String,
         program: Program,
     },
+    /// All of an earlier file set.
+    Set(SetId),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -328,6 +332,7 @@ impl Input {
             | Input::Prebuilt { path, .. }
             | Input::Launcher { path, .. } => path,
             Input::Library(library) => library.folder(),
+            Input::Set(_) => "",
         }
     }
 }

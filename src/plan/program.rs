@@ -1,14 +1,13 @@
 //! Works out what a test or a binary starts.
 
 use anyhow::Result;
-use rustc_hash::FxHashSet;
 
 use super::files::outputs_of;
 use super::{Input, Plan, Program, ProgramKind};
 use crate::graph::{Attr, Graph, Kind, Target};
 use crate::label::{self, Label};
 use crate::load::Layout;
-use crate::spec::RunfilesLibrary;
+
 use crate::suggest;
 
 /// What pytest reads from the folders above a test file, unasked.
@@ -86,40 +85,7 @@ fn main_of(graph: &Graph, target: &Target) -> Result<String> {
 }
 
 fn imports_of(graph: &Graph, program: &Target) -> Result<Vec<String>> {
-    let mut imports = Vec::new();
-    let mut seen = FxHashSet::default();
-    let (mut open, mut first) = (Vec::new(), Some(program));
-    while let Some(target) = first.take().or_else(|| open.pop()) {
-        // As in Bazel, the root of each repository is on the module path.
-        let root = target.label.repository().map(|name| match RunfilesLibrary::of(&target.label) {
-            Some(_) => format!("../{name}"),
-            None => label::join(label::EXTERNAL, name),
-        });
-        imports.extend(root.filter(|root| !imports.contains(root)));
-        for import in target.texts(Attr::Imports) {
-            let folder = descend(&label::folder(target.label.package()), import);
-            let folder =
-                folder.ok_or_else(|| target.error(format!("the import {import:?} leaves the workspace")))?;
-            if !imports.contains(&folder) {
-                imports.push(folder);
-            }
-        }
-        let deps = target.labels(Attr::Deps).iter().rev().map(|dep| graph.actual(dep));
-        open.extend(deps.filter(|dep| dep.kind != Kind::SourceFile && seen.insert(&dep.label)));
-    }
-    Ok(imports)
-}
-
-fn descend(package: &str, relative: &str) -> Option<String> {
-    let mut parts: Vec<&str> = package.split('/').filter(|part| !part.is_empty()).collect();
-    for part in relative.split('/').filter(|part| !matches!(*part, "" | ".")) {
-        if part == ".." {
-            parts.pop()?;
-        } else {
-            parts.push(part);
-        }
-    }
-    (!relative.starts_with('/')).then(|| parts.join("/"))
+    Ok(graph.imports(program)?.iter().map(|folder| folder.to_string()).collect())
 }
 
 /// Gives the plan's last action the files that pytest would read for its program.

@@ -73,11 +73,9 @@ impl Plan {
         };
         self.actions = kept.iter().map(without).collect();
         self.suites.values_mut().flatten().for_each(|id| *id = place(*id));
-        let read: BTreeSet<SetId> = self.actions.iter().flat_map(|action| action.inputs.clone()).collect();
-        self.file_sets
-            .iter_mut()
-            .enumerate()
-            .filter(|(id, _)| !read.contains(id))
-            .for_each(|(_, set)| set.clear());
+        let roots: Vec<SetId> = self.actions.iter().flat_map(|action| &action.inputs).copied().collect();
+        let read = self.sets_from(&roots, |_| false);
+        let unread = self.file_sets.iter_mut().enumerate().filter(|(id, _)| read.binary_search(id).is_err());
+        unread.for_each(|(_, set)| set.clear());
     }
 }

@@ -1,9 +1,12 @@
 //! Selects among the tests of a stored plan.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Result, bail};
+use rustc_hash::FxHashMap;
 
 use super::{ActionId, Plan};
-use crate::label::{Pattern, Scope};
+use crate::label::{Label, Pattern, Scope};
 use crate::spec::Filter;
 use crate::suggest;
 
@@ -11,8 +14,9 @@ impl Plan {
     /// Every test in a plan was selected when it was made, so here wildcards bring in `manual` ones.
     pub fn select(&self, patterns: &[Pattern], filter: &Filter) -> Result<Vec<ActionId>> {
         let mut chosen = vec![false; self.actions.len()];
+        let index = Index::of(self);
         for pattern in patterns {
-            for id in self.matching(pattern)? {
+            for id in index.matching(pattern)? {
                 chosen[id] = !pattern.negative;
             }
         }
@@ -22,21 +26,39 @@ impl Plan {
         });
         Ok(tests.map(|(id, _)| id).collect())
     }
+}
+
+/// A command line can have thousands of patterns.
+struct Index<'a> {
+    plan: &'a Plan,
+    tests: FxHashMap<&'a Label, ActionId>,
+    /// With the tests of a package's suites, wherever those are.
+    packages: BTreeMap<&'a str, Vec<ActionId>>,
+}
+
+impl<'a> Index<'a> {
+    fn of(plan: &'a Plan) -> Index<'a> {
+        let mut index = Index { plan, tests: FxHashMap::default(), packages: BTreeMap::new() };
+        for (id, _) in plan.tests() {
+            let label = &plan.actions[id].label;
+            index.tests.entry(label).or_insert(id);
+            index.packages.entry(label.package()).or_default().push(id);
+        }
+        for (suite, members) in &plan.suites {
+            index.packages.entry(suite.package()).or_default().extend(members);
+        }
+        index
+    }
 
     fn matching(&self, pattern: &Pattern) -> Result<Vec<ActionId>> {
-        let tests = || self.tests().map(|(id, _)| (id, &self.actions[id].label));
-        if let Some(label) = pattern.scope.label() {
-            if let Some(members) = self.suites.get(label) {
-                return Ok(members.clone());
-            } else if let Some((id, _)) = tests().find(|(_, test)| *test == label) {
-                return Ok(vec![id]);
-            }
+        let Plan { actions, suites, .. } = self.plan;
+        let named = |label| suites.get(label).cloned().or_else(|| Some(vec![*self.tests.get(label)?]));
+        if let Some(found) = pattern.scope.label().and_then(named) {
+            return Ok(found);
         }
-        let suites = self.suites.iter().filter(|(suite, _)| pattern.scope.spans(suite.package()));
-        let direct = tests().filter(|(_, test)| pattern.scope.spans(test.package())).map(|(id, _)| id);
-        let found: Vec<ActionId> = direct.chain(suites.flat_map(|(_, members)| members).copied()).collect();
+        let found: Vec<ActionId> = pattern.scope.spanned(&self.packages).flatten().copied().collect();
         if found.is_empty() && (!pattern.negative || matches!(pattern.scope, Scope::Target(_))) {
-            let labels = tests().map(|(_, label)| label).chain(self.suites.keys());
+            let labels = self.plan.tests().map(|(id, _)| &actions[id].label).chain(suites.keys());
             let hint = suggest::hint(&pattern.to_string(), labels.map(|label| label.as_str()));
             bail!("the plan has no test that {pattern} matches{hint}");
         }

@@ -3,7 +3,7 @@
 //! A steps file is a plan with one JSON value to a line, where lines refer to each other by their
 //! byte offsets. So a step reads only its own lines, and no argument passes through a shell.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::{BufRead, BufReader, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
@@ -13,7 +13,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::stored::{check_version, root_from};
-use super::{Action, Plan, Setting};
+use super::{Action, Input, Plan, Setting, visit_sets};
 use crate::device::Needs;
 use crate::label::Label;
 
@@ -133,17 +133,18 @@ impl StepsFile {
     /// A plan of that action, after its fixtures and its reference.
     pub fn plan_of(&mut self, action: &Action) -> Result<Plan> {
         let actions = action.clone().alone(|at| Ok(self.step(at)?.action))?;
-        let mut sets = Vec::new();
-        let mut number = |at| {
-            sets.iter().position(|known| *known == at).unwrap_or_else(|| {
-                sets.push(at);
-                sets.len() - 1
-            })
-        };
-        let actions =
-            actions.iter().map(|action| action.renumbered(&mut number, |id| id).into_owned()).collect();
-        let file_sets = sets.into_iter().map(|at| read_line(&mut self.reader, at)).collect::<Result<_>>()?;
-        Ok(Plan { file_sets, setting: self.header.setting.clone(), actions, ..Plan::default() })
+        let roots: Vec<usize> = actions.iter().flat_map(|action| &action.inputs).copied().collect();
+        let mut sets = BTreeMap::new();
+        visit_sets(&roots, |at| {
+            read_line(&mut self.reader, at).inspect(|set: &Vec<Input>| _ = sets.insert(at, set.clone()))
+        })?;
+        let offsets: Vec<usize> = sets.keys().copied().collect();
+        let number = |at| offsets.partition_point(|before| *before < at);
+        let actions = actions.iter().map(|action| action.renumbered(number, |id| id).into_owned()).collect();
+        let renumbered = |input: Input| input.set().map_or(input, |at| Input::Set(number(at)));
+        let file_sets = sets.into_values().map(|set| set.into_iter().map(renumbered).collect()).collect();
+        let plan = Plan { file_sets, setting: self.header.setting.clone(), actions, ..Plan::default() };
+        plan.check_sets().map(|()| plan)
     }
 }
 

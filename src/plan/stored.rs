@@ -48,10 +48,22 @@ impl Plan {
         read().with_context(|| format!("cannot use the plan {}", path.display()))
     }
 
+    pub(super) fn check_sets(&self) -> Result<()> {
+        for (id, input) in
+            self.file_sets.iter().enumerate().flat_map(|(id, set)| set.iter().map(move |input| (id, input)))
+        {
+            match input.set() {
+                Some(inner) => ensure!(inner < id, "file set {id} holds what is no earlier set"),
+                None => check_path(input.path())?,
+            }
+        }
+        Ok(())
+    }
+
     fn check(&self) -> Result<()> {
         let name = &self.setting.workspace;
         ensure!(!name.contains('/') && Label::new("", name).is_ok(), "invalid workspace name {name:?}");
-        self.file_sets.iter().flatten().try_for_each(|input| check_path(input.path()))?;
+        self.check_sets()?;
         for (id, action) in self.actions.iter().enumerate() {
             let label = &action.label;
             let is_genrule = |before: &ActionId| *before < id && self.actions[*before].genrule().is_some();

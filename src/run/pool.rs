@@ -8,17 +8,16 @@ use rustix::process::{Pid, Resource};
 
 use super::servers::Servers;
 use crate::event::Ending;
-use crate::exec::{Job, Setup, Worker};
-use crate::plan::{Input, SetId};
+use crate::exec::{Job, Sets, Setup, Worker};
+use crate::plan::Plan;
 use crate::process::{self, Signals};
 use crate::remote::{Remote, Tether};
 use rustc_hash::FxHashMap;
-use std::sync::Arc;
 
 /// `T` is what the run remembers of a job.
 pub struct Pool<'a, T> {
     setup: &'a Setup,
-    file_sets: &'a [Vec<Input>],
+    plan: &'a Plan,
     idle: Vec<Worker>,
     /// With a copy of the job, until a server is known to have started that worker.
     busy: Vec<(Worker, T, Option<Job>)>,
@@ -27,7 +26,7 @@ pub struct Pool<'a, T> {
     /// The jobs on the fleet by their numbers, the last of those, and the file sets that any has had.
     away: FxHashMap<usize, (Tether, T)>,
     number: usize,
-    shared_sets: FxHashMap<SetId, Arc<[Input]>>,
+    shared_sets: Sets,
     /// Jobs that have ended without a worker.
     refused: Vec<(T, Ending)>,
     /// Each keeps a fixture's server alive.
@@ -57,25 +56,21 @@ pub fn most_workers() -> Result<usize> {
 }
 
 impl<'a, T> Pool<'a, T> {
-    pub fn new(
-        setup: &'a Setup,
-        file_sets: &'a [Vec<Input>],
-        remote: Option<&'a Remote>,
-    ) -> Result<Pool<'a, T>> {
+    pub fn new(setup: &'a Setup, plan: &'a Plan, remote: Option<&'a Remote>) -> Result<Pool<'a, T>> {
         // If a worker is killed, its test becomes this process's to end.
         process::adopt_orphans()?;
         process::wake_promptly();
         let (interrupts, strangers) = (Signals::interrupts()?, process::children());
         Ok(Pool {
             setup,
-            file_sets,
+            plan,
             idle: Vec::new(),
             busy: Vec::new(),
             servers: Servers::default(),
             remote,
             away: FxHashMap::default(),
             number: 0,
-            shared_sets: FxHashMap::default(),
+            shared_sets: Sets::default(),
             refused: Vec::new(),
             parked: Vec::new(),
             interrupts,
@@ -86,8 +81,17 @@ impl<'a, T> Pool<'a, T> {
     /// With `server`, the job goes to that parked worker, and its end is the end of the server.
     pub fn submit(&mut self, server: Option<Pid>, mut job: Job, memo: T) -> Result<()> {
         if let Some(remote) = self.remote.filter(|_| job.voyage.is_some()) {
-            job.add_sets(&mut |set| {
-                self.shared_sets.entry(set).or_insert_with(|| self.file_sets[set][..].into()).clone()
+            let mut shared = |set| {
+                (
+                    set,
+                    self.shared_sets
+                        .entry(set)
+                        .or_insert_with(|| self.plan.file_sets[set][..].into())
+                        .clone(),
+                )
+            };
+            job.add_sets(&mut |roots| {
+                self.plan.sets_from(roots, |_| false).into_iter().map(&mut shared).collect()
             });
             self.number += 1;
             self.away.insert(self.number, (remote.submit(self.number, job), memo));
@@ -117,7 +121,7 @@ impl<'a, T> Pool<'a, T> {
             .or_else(plain)
             .map_or_else(|| Worker::start(self.setup), Ok)
             .context("cannot start a worker")?;
-        worker.submit(job, self.file_sets);
+        worker.submit(job, self.plan);
         self.busy.push((worker, memo, copy));
         Ok(())
     }

@@ -20,6 +20,7 @@ mod five_way;
 mod fixtures;
 mod genrules;
 mod leases;
+mod libraries;
 mod limits;
 mod listing;
 mod manual;

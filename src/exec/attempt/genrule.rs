@@ -7,6 +7,7 @@ use anyhow::{Context, Result, ensure};
 use super::{Bench, Call};
 use crate::event::{Ending, Lapse};
 use crate::exec::ActionErrand;
+use crate::exec::inputs::all_inputs;
 use crate::exec::places::keep;
 use crate::plan::{BIN_DIR, Genrule, Input};
 use crate::process::Exit;
@@ -40,7 +41,8 @@ impl Bench {
             file::remove(&generated.join(out))?;
             make_room(out)?;
         }
-        for input in errand.action.inputs.iter().flat_map(|set| self.sets[set].0.iter()) {
+        let inputs = all_inputs(&errand.action.inputs, &self.sets)?;
+        for input in &inputs {
             if let Input::Generated(path) = input
                 && !bin.join(path).exists()
             {
@@ -48,7 +50,7 @@ impl Bench {
                 std::os::unix::fs::symlink(generated.join(path), bin.join(path))?;
             }
         }
-        for input in errand.action.inputs.iter().flat_map(|set| self.sets[set].0.iter()) {
+        for input in inputs {
             // Where Bazel's tools look for their data.
             if let Input::Launcher { path, .. } | Input::Prebuilt { path, .. } = input {
                 let places = &self.commands.places;

@@ -11,17 +11,16 @@ use std::process::Command;
 use std::time::Instant;
 
 use anyhow::{Context, Result, bail};
-use rustc_hash::FxHashMap;
 
 use super::command::Commands;
 use super::folder::Folder;
-use super::inputs::{self, Located};
+use super::inputs::{Locator, Sets};
 use super::places::Places;
 use super::python::PYTEST_PLUGIN;
-use super::tree::{Files, Tree};
+use super::tree::Tree;
 use super::{ActionErrand, Errand, Job, Role, Setup};
 use crate::event::{Ending, Lapse};
-use crate::plan::{COMPILED, Input, OUTPUTS, ProgramKind, SetId, Test, Work};
+use crate::plan::{COMPILED, OUTPUTS, ProgramKind, Test, Work};
 use crate::process::{self, Exit, Supervisor, Zygote};
 use crate::{file, lease};
 
@@ -35,7 +34,8 @@ pub struct Bench {
     outputs: Folder,
     /// Holds the files by which a test tells how it went.
     notes: Folder,
-    sets: FxHashMap<SetId, (std::sync::Arc<[Input]>, Option<Located>)>,
+    sets: Sets,
+    locator: Locator,
     spent: bool,
     /// Whether a set-up has left processes running.
     lingering: bool,
@@ -66,7 +66,8 @@ impl Bench {
             tmp,
             outputs,
             notes,
-            sets: FxHashMap::default(),
+            sets: Sets::default(),
+            locator: Locator::default(),
             spent: false,
             lingering: false,
         })
@@ -79,7 +80,7 @@ impl Bench {
 
     pub fn attempt(&mut self, mut job: Job, control: BorrowedFd) -> Ending {
         if let Errand::Action(errand) = &mut job.errand {
-            self.sets.extend(errand.sets.drain(..).map(|(id, inputs)| (id, (inputs, None))));
+            self.sets.extend(errand.sets.drain());
             errand
                 .variables
                 .entry(OUTPUTS.into())
@@ -116,16 +117,7 @@ impl Bench {
         if self.commands.setup.under_bazel {
             return Ok(());
         }
-        let (mut sets, mut libraries): (Vec<(SetId, Files)>, _) = (Vec::new(), Vec::new());
-        for id in &errand.action.inputs {
-            let (inputs, known) = self.sets.get_mut(id).context("a file set was not sent")?;
-            let located = known.take().map_or_else(|| inputs::locate(inputs, &self.commands), Ok)?;
-            let located = known.insert(located);
-            sets.push((*id, located.files.clone()));
-            libraries.extend(located.libraries.iter().map(|folder| self.commands.places.home.join(folder)));
-        }
-        self.commands.libraries = libraries;
-        self.tree.show(&sets)
+        self.tree.show(&self.locator.files(&errand.action.inputs, &self.sets, &mut self.commands)?)
     }
 
     fn test(&mut self, errand: &ActionErrand, test: &Test, call: &Call) -> Result<Ending> {

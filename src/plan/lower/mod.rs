@@ -10,7 +10,7 @@ use anyhow::Result;
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
-use super::files::check_available;
+use super::files::{Use, check_available};
 use super::{Action, ActionId, Genrule, Origins, Plan, ProgramKind, SetId, Setting, Test, Work};
 use crate::graph::{Attr, Graph, Kind, Target, TargetError, TargetId, Value};
 use crate::label;
@@ -38,7 +38,7 @@ struct Known<'a> {
     fixtures: FxHashMap<fixtures::Key, ActionId>,
     /// For each file set, the genrules that make part of it.
     makers: Vec<Vec<ActionId>>,
-    rule_sets: FxHashMap<TargetId, SetId>,
+    rule_sets: FxHashMap<Use, Result<Option<SetId>, Obstacle>>,
     pytest_sets: FxHashMap<String, SetId>,
     /// By the address of an attribute's shared value.
     list_sets: FxHashMap<usize, Vec<SetId>>,
@@ -207,7 +207,7 @@ impl<'a> Lowering<'a> {
         let mut action = Action::new(target.label.clone(), work);
         let mut inputs = Vec::new();
         if target.kind.is_other() {
-            inputs.push(self.rule_set(self.graph.linked(&target.label))?);
+            inputs.extend(self.rule_set((self.graph.linked(&target.label), false))?);
         } else {
             for attr in [Attr::Srcs, Attr::Deps, Attr::Data, Attr::Tools, Attr::Teardown] {
                 let sets = self.sets_of(target.labels(attr))?;

@@ -2,11 +2,11 @@
 
 use anyhow::Result;
 
-use super::Lowering;
-use crate::graph::TargetId;
+use super::{Lowering, sorted};
 use crate::label;
-use crate::plan::files::runfiles;
+use crate::plan::files::{Runfiles, Use, runfiles};
 use crate::plan::{ActionId, Input, SetId, pytest_files};
+use crate::spec::Obstacle;
 
 impl Lowering<'_> {
     /// One set for the files that `labels` name, and one for each rule, since others use that too.
@@ -15,35 +15,44 @@ impl Lowering<'_> {
         if labels.is_empty() {
             return Ok(&[]);
         } else if !self.known.list_sets.contains_key(&address) {
-            let ids = labels.iter().map(|label| self.graph.linked(label));
-            let (rules, files): (Vec<TargetId>, Vec<TargetId>) =
-                ids.partition(|id| self.graph[*id].kind.is_rule());
-            let mut sets = Vec::new();
-            if !files.is_empty() {
-                sets.push(self.set_for(&files)?);
-            }
+            let ids = labels.iter().map(|label| (self.graph.linked(label), false));
+            let (rules, files): (Vec<Use>, Vec<Use>) =
+                ids.partition(|(id, _)| self.graph[*id].kind.is_rule());
+            let mut sets = Vec::from_iter(self.set_for(&files)?);
             for rule in rules {
-                sets.push(self.rule_set(rule)?);
+                sets.extend(self.rule_set(rule)?);
             }
             self.known.list_sets.insert(address, sets);
         }
         Ok(&self.known.list_sets[&address])
     }
 
-    pub fn rule_set(&mut self, rule: TargetId) -> Result<SetId> {
+    /// `None` if it brings no file.
+    pub fn rule_set(&mut self, rule: Use) -> Result<Option<SetId>> {
         if !self.known.rule_sets.contains_key(&rule) {
-            let set = self.set_for(&[rule])?;
+            let set = self.set_for(&[rule]).map_err(anyhow::Error::downcast::<Obstacle>);
+            // Any other error ends the lowering.
+            let set = set.map_or_else(|error| error.map(Err), |set| Ok(Ok(set)))?;
             self.known.rule_sets.insert(rule, set);
         }
-        Ok(self.known.rule_sets[&rule])
+        Ok(self.known.rule_sets[&rule].clone()?)
     }
 
-    fn set_for(&mut self, roots: &[TargetId]) -> Result<SetId> {
-        let (files, mut genrules) = runfiles(self.graph, roots)?;
+    fn set_for(&mut self, roots: &[Use]) -> Result<Option<SetId>> {
+        let Runfiles { mut files, mut genrules, mut rules } = runfiles(self.graph, roots)?;
+        rules.sort_by_key(|(id, is_compiled_in)| (&self.graph[*id].label, *is_compiled_in));
+        let mut makers = Vec::new();
+        for rule in rules {
+            if let Some(set) = self.rule_set(rule)? {
+                files.push(Input::Set(set));
+                makers.extend(&self.known.makers[set]);
+            }
+        }
         genrules.sort_by_key(|id| &self.graph[*id].label);
-        genrules.dedup();
-        let makers = genrules.into_iter().map(|id| self.action(id)).collect::<Result<_>>()?;
-        Ok(self.add_set(files, makers))
+        for genrule in genrules {
+            makers.push(self.action(genrule)?);
+        }
+        Ok((!files.is_empty()).then(|| self.add_set(files, sorted(makers))))
     }
 
     pub fn pytest_set(&mut self, folder: &str) -> SetId {

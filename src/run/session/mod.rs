@@ -142,7 +142,7 @@ pub fn execute(run: &Run, roots: &[ActionId], report: &mut dyn FnMut(&Event)) ->
         ),
         resources,
         fixtures: Fixtures::default(),
-        pool: Pool::new(setup, &plan.file_sets, run.remote)?,
+        pool: Pool::new(setup, plan, run.remote)?,
         jobs: Jobs { options, prober, pinning: plan.setting.drivers.pinning() },
         judge: Judge::new(vec![setup.generated.clone(), setup.root.clone()]),
         record: Record::default(),
