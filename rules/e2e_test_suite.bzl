@@ -93,25 +93,29 @@ def _with_references(matrix, reference_backend):
     missing = {str(src): src for _, listed in matrix for src in listed if str(src) not in own}
     return matrix + [(reference_backend, missing.values())]
 
-def _for_comparison(attrs, column, reference):
-    if not column.is_reference:
+def _for_comparison(attrs, row, reference):
+    if not row.is_reference:
         return attrs | {"reference": ":" + reference}
-    unused = ["compare"] + (["excluded", "known_failing"] if column.is_helper else [])
+    unused = ["compare"] + (["excluded", "known_failing"] if row.is_helper else [])
     attrs = {key: value for key, value in attrs.items() if key not in unused}
-    return attrs | {"helper": True, "tags": attrs["tags"] + ["manual"]} if column.is_helper else attrs
+    return attrs | {"helper": True, "tags": attrs["tags"] + ["manual"]} if row.is_helper else attrs
 
-def _describe(column, source):
-    values = ["%s %r" % (axis, value) for axis, value in column.attrs.get("params", {}).items()]
-    return ", ".join(["backend %r" % column.backend, "source %r" % source.text] + values)
+def _describe(row, variant, source):
+    values = ["%s %r" % (axis, value) for axis, value in variant.values.items()]
+    return ", ".join(["backend %r" % row.backend, "source %r" % source.text] + values)
 
-def _fail_for_twins(test, prefix, columns):
+def _fail_for_twins(test, prefix, rows, variants):
     twins = [
-        _describe(column, source)
-        for column in columns
-        for source in column.sources
-        if prefix + source.stem + column.suffix == test
+        _describe(row, variant, source)
+        for row in rows
+        for variant in variants
+        for source in row.sources
+        if prefix + source.stem + variant.suffix + row.ending == test
     ]
     fail("two cells have the name %r:\n    %s" % (test, "\n    ".join(twins)))
+
+def _ending(backend):
+    return "__target_backends__" + rulegen.name_part(backend)
 
 def e2e_test_suite(
         name,
@@ -164,7 +168,7 @@ def e2e_test_suite(
     if type(auto_args) != "bool":
         fail("auto_args must be True or False, got %r" % (auto_args,))
     matrix = _matrix(backends_to_srcs, srcs, backends)
-    rows = len(matrix)
+    own_rows = len(matrix)
     compares = compare not in (None, False)
     if compares:
         matrix = _with_references(matrix, reference_backend)
@@ -178,7 +182,6 @@ def e2e_test_suite(
     # A test_suite with no tests would stand for every test of the package.
     if not pairs:
         fail("the suite %r has no tests: no backend has a source" % name)
-    variants = combinations(_as_dict("params", params or {}) | ({"mode": modes.keys()} if modes else {}), pairs)
     common = _with_commands(kwargs, runner, compile)
     tags = _as_list("tags", tags or [])
     args = args if type(args) == "select" else _as_list("args", args or [])
@@ -190,34 +193,30 @@ def e2e_test_suite(
     sources = {src: None for _, listed in matrix for src in listed}
     sources = {src: source_of(src) for src in sources}
 
-    # What a column of the matrix shares is worked out once, since suites can be very large.
-    columns = []
-    for row, (backend_name, listed) in enumerate(matrix):
+    # What a row of the matrix shares is worked out once, since suites can be very large.
+    by_python = "command" not in common
+    rows = []
+    for backend_name, listed in matrix:
         backend = rulegen.backend(backend_name)
-        flags = [rulegen.quote(flag) for flag in reference + ["--target_backends=" + backend_name]]
-        row_sources = [sources[src] for src in listed]
-        row_tags = ["driver=" + backend.driver] + tags
-        ending, reference_ending = ["__target_backends__" + rulegen.name_part(part or "") for part in (backend_name, reference_backend)]
-        for variant in variants:
-            attrs = common | {
-                "args": (flags + variant.flags if auto_args else []) + backend.args + args,
-                "backend": backend_name,
-                "env": backend.env | env or None,
-                "params": variant.values or None,
-                "tags": row_tags,
-                "visibility": visibility,
-            }
-            columns.append(struct(
-                attrs = {key: value for key, value in attrs.items() if value != None},
-                axes = variant.axes,
-                backend = backend_name,
-                driver = backend.driver,
-                is_helper = row >= rows,
-                is_reference = backend_name == reference_backend,
-                reference_suffix = variant.suffix + reference_ending if compares else None,
-                sources = row_sources,
-                suffix = variant.suffix + ending,
-            ))
+        attrs = common | {
+            "backend": backend_name,
+            "env": backend.env | env or None,
+            "tags": ["driver=" + backend.driver] + tags,
+            "visibility": visibility,
+        }
+        attrs = {key: value for key, value in attrs.items() if value != None}
+        rows.append(struct(
+            args = backend.args,
+            attrs = attrs,
+            backend = backend_name,
+            driver = backend.driver,
+            ending = _ending(backend_name),
+            flags = [rulegen.quote(flag) for flag in reference + ["--target_backends=" + backend_name]],
+            is_helper = len(rows) >= own_rows,
+            is_reference = backend_name == reference_backend,
+            sh_attrs = for_sh_test(attrs) if [src for src in listed if not (by_python and sources[src].python)] else None,
+            sources = [sources[src] for src in listed],
+        ))
 
     sections = {"exclude": exclude, "include": include, "known_failing": known_failing, "overrides": overrides}
     entries = _mode_entries(modes) + check_entries(_as_list("checks", checks or []), {})
@@ -226,29 +225,36 @@ def e2e_test_suite(
     entries += rulegen.expectations(name)
     if not compares and [entry for entry in overrides or [] if type(entry) == "dict" and "compare" in entry]:
         fail("overrides sets tolerances, but the suite has no compare")
+    axes = _as_dict("params", params or {}) | ({"mode": modes.keys()} if modes else {})
+    variants = combinations(axes, pairs, for_matchers = bool(entries))
     changes, notes = changes_by_cell(entries, [
-        struct(backend = column.backend, driver = column.driver, axes = column.axes, src = source.text, stem = source.stem)
-        for column in columns
-        for source in column.sources
+        struct(backend = row.backend, driver = row.driver, axes = variant.axes, src = source.text, stem = source.stem)
+        for row in rows
+        for variant in variants
+        for source in row.sources
     ], any_backend = srcs != None and backends == None) if entries else (None, [])
 
     prefix = name + "__"
-    by_python = "command" not in common
     tests = {}
-    for column in columns:
-        shared, suffix = column.attrs, column.suffix
-        for source in column.sources:
-            test = prefix + source.stem + suffix
-            if test in tests:
-                _fail_for_twins(test, prefix, columns)
-            attrs = changed(shared, changes[len(tests)]) if changes else shared
-            if compares:
-                attrs = _for_comparison(attrs, column, prefix + source.stem + column.reference_suffix)
-            if source.python and by_python:
-                native.py_test(name = test, main = source.text, srcs = source.srcs, **attrs)  # buildifier: disable=native-py
-            else:
-                native.sh_test(name = test, srcs = source.srcs, **for_sh_test(attrs))  # buildifier: disable=native-sh-test
-            tests[test] = column.is_helper
+    for row in rows:
+        for variant in variants:
+            own = {
+                "args": (row.flags + variant.flags if auto_args else []) + row.args + args,
+                "params": variant.values or None,
+            }
+            shared, shared_by_sh, suffix = row.attrs | own, row.sh_attrs and row.sh_attrs | own, variant.suffix + row.ending
+            for source in row.sources:
+                test = prefix + source.stem + suffix
+                if test in tests:
+                    _fail_for_twins(test, prefix, rows, variants)
+                attrs = changed(shared, changes[len(tests)]) if changes and changes[len(tests)] else None
+                if compares:
+                    attrs = _for_comparison(attrs or shared, row, prefix + source.stem + variant.suffix + _ending(reference_backend))
+                if source.python and by_python:
+                    native.py_test(name = test, main = source.text, srcs = source.srcs, **(attrs or shared))  # buildifier: disable=native-py
+                else:
+                    native.sh_test(name = test, srcs = source.srcs, **(for_sh_test(attrs) if attrs else shared_by_sh))  # buildifier: disable=native-sh-test
+                tests[test] = row.is_helper
 
     rulegen.note_entries(name, notes, tests)
     native.test_suite(

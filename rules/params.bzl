@@ -56,13 +56,14 @@ def _choices(key, values):
         ))
     return choices
 
-def combinations(params, times):
+def combinations(params, times, for_matchers):
     """Multiplies the entries of `params`.
 
     Args:
       params: an axis, or a tuple of axes that move together, to a list of
         values or a dict from ids to values.
       times: how many tests the suite has for each combination.
+      for_matchers: whether `axes` is wanted.
 
     Returns:
       A struct for each combination: the `suffix` of its tests' names, its
@@ -85,7 +86,7 @@ def combinations(params, times):
                 suffix = before.suffix + choice.suffix,
                 values = before.values | choice.values,
                 flags = before.flags + choice.flags,
-                axes = before.axes | choice.axes,
+                axes = before.axes | choice.axes if for_matchers else None,
             )
             for before in result
             for choice in choices

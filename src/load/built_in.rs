@@ -5,9 +5,10 @@ use std::sync::LazyLock;
 
 use anyhow::{Context, Result};
 use starlark::environment::{Globals, GlobalsBuilder};
+use starlark::syntax::AstModule;
 use starlark::values::FrozenValue;
 
-use super::language::{self, Inert};
+use super::language::{self, Inert, syntax};
 use super::root;
 use crate::label::Label;
 use crate::suggest;
@@ -40,13 +41,27 @@ const RULE_SETS: [(&str, &[&str]); 6] = [
     ("bazel_tools", &["py_runtime_pair", "local_repository", "new_local_repository", "maybe"]),
 ];
 
-pub fn source(label: &Label) -> Result<&'static str> {
-    let found = RULES.iter().find(|(name, _)| *name == label.as_str()).map(|(_, text)| *text);
-    found.with_context(|| {
-        format!(
-            "cannot load {label}: there is no such file{}",
-            suggest::hint(label.as_str(), RULES.map(|(name, _)| name))
-        )
+/// Without their docstrings, which take the crate longer than the code. Lines keep their numbers.
+static PARSED: LazyLock<[AstModule; RULES.len()]> = LazyLock::new(|| {
+    let code = |(at, part): (usize, &str)| match at % 2 {
+        0 => part.to_owned(),
+        _ => "\n".repeat(part.matches('\n').count()),
+    };
+    RULES.map(|(name, text)| {
+        syntax::parse(name, &text.split("\"\"\"").enumerate().map(code).collect::<String>())
+            .expect("it is valid")
+    })
+});
+
+pub fn warm_up() {
+    LazyLock::force(&PARSED);
+}
+
+pub fn file(label: &Label) -> Result<AstModule> {
+    let names = RULES.map(|(name, _)| name);
+    let at = names.iter().position(|name| *name == label.as_str());
+    at.map(|at| PARSED[at].clone()).with_context(|| {
+        format!("cannot load {label}: there is no such file{}", suggest::hint(label.as_str(), names))
     })
 }
 

@@ -37,9 +37,11 @@ static GUARDED_BUILD: LazyLock<Globals> = LazyLock::new(|| language::guarded(&BU
 
 /// Has idle threads make what the first package will need, while the files at the root are read.
 pub fn warm_up() {
-    for globals in [&BZL, &BUILD] {
-        rayon::spawn(|| _ = LazyLock::force(globals));
-    }
+    rayon::spawn(|| {
+        built_in::warm_up();
+        language::warm_up();
+        [&BUILD, &BZL].into_iter().for_each(|globals| _ = LazyLock::force(globals));
+    });
 }
 
 pub struct Modules {
@@ -259,7 +261,10 @@ impl Modules {
 
     fn evaluate_module(&self, label: &Label, cache: &mut Cache) -> Result<Option<FrozenModule>> {
         let name = label.repository().map_or_else(|| label.path(), |_| label.to_string());
-        let ast = syntax::parse(&name, &self.source(label)?)?;
+        let ast = match label.repository() {
+            Some(built_in::OWN_REPOSITORY) => built_in::file(label)?,
+            _ => syntax::parse(&name, &self.source(label)?)?,
+        };
         let Some(loads) = self.loads(&ast, label.package(), cache)? else { return Ok(None) };
         let globals = if cache.is_guarded { &GUARDED_BZL } else { &BZL };
         Module::with_temp_heap(|module| {
@@ -272,9 +277,7 @@ impl Modules {
 
     fn source(&self, label: &Label) -> Result<String> {
         let path = label.path();
-        if label.repository() == Some(built_in::OWN_REPOSITORY) {
-            return Ok(built_in::source(label)?.to_owned());
-        } else if !self.layout.is_file(&path) {
+        if !self.layout.is_file(&path) {
             if self.discovering.as_ref().is_some_and(|list| *list == path || path.ends_with("_cases.bzl")) {
                 return Ok("CASES = [\"undiscovered\"]".to_owned());
             }

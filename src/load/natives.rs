@@ -1,7 +1,7 @@
 //! The functions of BUILD files, which macros reach through `native`.
 
 use anyhow::bail;
-use starlark::environment::GlobalsBuilder;
+use starlark::environment::{GlobalsBuilder, GlobalsStatic};
 use starlark::eval::{Arguments, Evaluator};
 use starlark::starlark_module;
 use starlark::values::list::AllocList;
@@ -16,9 +16,12 @@ use crate::graph::{self, Type};
 use crate::label;
 
 pub fn globals(builder: &mut GlobalsBuilder) {
-    language::built_in_rules(builder);
-    existing::globals(builder);
-    functions(builder);
+    static ALL: GlobalsStatic = GlobalsStatic::new("native", |builder| {
+        language::built_in_rules(builder);
+        existing::globals(builder);
+        functions(builder);
+    });
+    ALL.populate(builder);
 }
 
 /// The strings of a list of patterns, which may be left out.

@@ -1,6 +1,5 @@
 //! Copies Starlark values into attribute values, sharing those that are equal, and back.
 
-use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use anyhow::{Result, anyhow, bail};
@@ -11,18 +10,23 @@ use starlark::values::list::{AllocList, ListRef};
 use starlark::values::tuple::TupleRef;
 
 use super::language::{Choice, Depset, LabelValue, Sum, Unknown, label_text};
-use crate::graph::{Select, Texts, Type, Value};
+use crate::graph::{Select, Type, Value};
 use crate::label::Label;
 
 type Input<'v> = starlark::values::Value<'v>;
 
 const DEEPEST: usize = 32;
+/// No UTF-8 has this byte.
+const END: u8 = 0xff;
 
 /// The values of one package.
 #[derive(Default)]
 pub struct Values {
-    /// By the hash of the strings that each was made from, which are kept to tell a collision.
-    known: FxHashMap<u64, (Type, Texts, Value)>,
+    /// By their type and the strings that each was made from, with [`END`] after each string.
+    known: FxHashMap<Box<[u8]>, Value>,
+    /// The last of those keys.
+    key: Vec<u8>,
+    texts: FxHashSet<Arc<str>>,
     depth: usize,
 }
 
@@ -103,8 +107,14 @@ impl Values {
 
     fn plain(&mut self, kind: Type, input: Input, package: &str, workspace: &[String]) -> Result<Value> {
         let wrong = |wanted| anyhow!("expected {wanted}, got the {} {}", input.get_type(), brief(input));
-        let owned;
-        let strings: Vec<&str> = match kind {
+        let key = &mut self.key;
+        key.clear();
+        key.push(kind as u8);
+        let mut add = |text: &str| {
+            key.extend_from_slice(text.as_bytes());
+            key.push(END);
+        };
+        match kind {
             Type::Bool => {
                 let number = input.unpack_i32().filter(|n| (0..=1).contains(n)).map(|n| n == 1);
                 return input.unpack_bool().or(number).map(Value::Bool).ok_or_else(|| wrong("True or False"));
@@ -121,45 +131,50 @@ impl Values {
                 let dict = DictRef::from_value(input).ok_or_else(|| wrong("a dict"))?;
                 return dict.iter().map(entry).collect::<Result<_>>().map(Value::Map);
             }
-            Type::TextOrInt if input.get_type() == "int" => {
-                owned = input.to_str();
-                vec![&owned]
-            }
-            Type::Text | Type::TextOrInt => vec![input.unpack_str().ok_or_else(|| wrong("a string"))?],
-            Type::Label | Type::Output => vec![label_text(input).ok_or_else(|| wrong("a label"))?],
-            Type::Json => {
-                owned = input.to_json()?;
-                vec![&owned]
-            }
+            Type::TextOrInt if input.get_type() == "int" => add(&input.to_str()),
+            Type::Text | Type::TextOrInt => add(input.unpack_str().ok_or_else(|| wrong("a string"))?),
+            Type::Label | Type::Output => add(label_text(input).ok_or_else(|| wrong("a label"))?),
+            Type::Json => add(&input.to_json()?),
             Type::Dict => {
                 let dict = DictRef::from_value(input).ok_or_else(|| wrong("a dict of strings"))?;
-                dict.iter().flat_map(|(key, value)| [key, value]).map(string).collect::<Result<_>>()?
+                dict.iter()
+                    .flat_map(|(key, value)| [key, value])
+                    .try_for_each(|item| string(item).map(&mut add))?
             }
             Type::Texts | Type::Labels | Type::Outputs => {
                 let items = items(input).ok_or_else(|| wrong("a list"))?;
-                items.iter().copied().map(string).collect::<Result<_>>()?
+                items.iter().try_for_each(|item| string(*item).map(&mut add))?
             }
-        };
-        let hash = FxBuildHasher.hash_one((kind, &strings));
-        if let Some((known_kind, source, value)) = self.known.get(&hash)
-            && *known_kind == kind
-            && source.iter().map(|text| &**text).eq(strings.iter().copied())
-        {
-            return Ok(value.clone());
         }
+        self.known.get(&*self.key).cloned().map_or_else(|| self.of_key(kind, package, workspace), Ok)
+    }
+
+    fn of_key(&mut self, kind: Type, package: &str, workspace: &[String]) -> Result<Value> {
+        let strings = self.key[1..]
+            .split_inclusive(|byte| *byte == END)
+            .map(|text| str::from_utf8(&text[..text.len() - 1]));
+        let strings: Vec<&str> = strings.collect::<Result<_, _>>()?;
         if let Some(text) = strings.iter().find(|text| text.contains('\0')) {
             bail!("{text:?} holds a NUL character, which no program can be given");
         }
-        let source: Texts = strings.iter().copied().map(Arc::from).collect();
+        let mut shared = |text: &str| {
+            self.texts.get(text).cloned().unwrap_or_else(|| {
+                let text = Arc::<str>::from(text);
+                self.texts.insert(text.clone());
+                text
+            })
+        };
         let value = match kind {
             Type::Label | Type::Labels | Type::Output | Type::Outputs => {
                 Value::Labels(labels(&strings, package, workspace)?)
             }
-            Type::Texts => Value::Texts(source.clone()),
-            Type::Dict => Value::Dict(source.chunks(2).map(|p| (p[0].clone(), p[1].clone())).collect()),
-            _ => Value::Text(source[0].clone()),
+            Type::Texts => Value::Texts(strings.into_iter().map(shared).collect()),
+            Type::Dict => {
+                Value::Dict(strings.chunks(2).map(|pair| (shared(pair[0]), shared(pair[1]))).collect())
+            }
+            _ => Value::Text(strings[0].into()),
         };
-        self.known.insert(hash, (kind, source, value.clone()));
+        self.known.insert(self.key[..].into(), value.clone());
         Ok(value)
     }
 }

@@ -73,7 +73,9 @@ mod unknown;
 
 use starlark::environment::{GlobalsBuilder, LibraryExtension};
 use starlark::eval::{Arguments, Evaluator};
-use starlark::values::Value;
+use starlark::values::dict::AllocDict;
+use starlark::values::list::AllocList;
+use starlark::values::{Heap, Value};
 
 use crate::process;
 
@@ -90,6 +92,19 @@ pub use unknown::Unknown;
 /// Does part of the evaluation of the file `name`.
 pub fn capped<T>(name: &str, work: impl FnOnce() -> T) -> T {
     process::capped(format!("{name}: evaluating it"), process::Caps::EVALUATION, work)
+}
+
+/// The crate makes its tables of methods and its other extensions when it first compiles a function.
+pub fn warm_up() {
+    use LibraryExtension::*;
+    Heap::temp(|heap| {
+        let values = [heap.alloc(""), heap.alloc(AllocList::EMPTY), heap.alloc(AllocDict::EMPTY)];
+        values.into_iter().for_each(|value| drop(value.dir_attr()));
+    });
+    let mut unused = GlobalsBuilder::new();
+    [StructType, RecordType, EnumType, NamespaceType, Json, Typing, CallStack, Partial]
+        .into_iter()
+        .for_each(|extension| extension.add(&mut unused));
 }
 
 /// What every file has.
