@@ -130,13 +130,21 @@ impl Changes<'_> {
             temporary.persist(&path).with_context(|| format!("cannot write {}", path.display()))?;
         }
         // A link has no content that could be half there, and the list that names it is in place.
-        self.fresh.par_iter().try_for_each(|(name, content)| {
-            let (Content::Link(origin), path) = (content, self.folder.join(name)) else { return Ok(()) };
-            let link = || std::os::unix::fs::symlink(origin, &path);
-            let make_room = || file::remove(&path).and_then(|()| fs::create_dir_all(path.with_file_name("")));
-            link()
-                .or_else(|_| make_room().and_then(|()| link()))
-                .with_context(|| format!("cannot write {}", path.display()))
+        let links = self.fresh.iter().filter_map(|(name, content)| match content {
+            Content::Link(origin) => Some((name.rsplit_once('/').unwrap_or(("", name)), origin.as_path())),
+            _ => None,
+        });
+        let links: Vec<_> = links.collect();
+        links.par_chunk_by(|((a, _), _), ((b, _), _)| a == b).try_for_each(|links| {
+            let path = self.folder.join(links[0].0.0);
+            let folder = fs::create_dir_all(&path).and_then(|()| fs::File::open(&path));
+            let folder = folder.with_context(|| format!("cannot write {}", path.display()))?;
+            links.iter().try_for_each(|((_, name), origin)| {
+                let link = || Ok(rustix::fs::symlinkat(*origin, &folder, *name)?);
+                link()
+                    .or_else(|_: std::io::Error| file::remove(&path.join(name)).and_then(|()| link()))
+                    .with_context(|| format!("cannot write {}", path.join(name).display()))
+            })
         })?;
         for name in &self.stale {
             fs::remove_file(self.folder.join(name))?;

@@ -19,6 +19,7 @@ use crate::file;
 use crate::graph::{Attr, Kind, TargetId};
 use crate::label;
 use crate::load::{Layout, OUTPUT_FOLDER, Selection, Workspace};
+use crate::plan::ProgramKind;
 use draft::Draft;
 use rules::Translator;
 
@@ -147,7 +148,12 @@ pub fn bazel(emission: &Emission, workspace: &Workspace, selection: &mut Selecti
     }
     add_root_files(emission, layout, in_place, &mut files)?;
     if !in_place {
-        add_links(emission, layout, &sources, prebuilt, &mut files)?;
+        let is_file = |path: &str| {
+            [ProgramKind::Python, ProgramKind::Executable]
+                .iter()
+                .any(|kind| translator.startable.contains(&(*kind, path)))
+        };
+        add_links(emission, layout, &sources, is_file, prebuilt, &mut files)?;
     }
     Ok(files)
 }
@@ -206,19 +212,26 @@ fn add_links(
     emission: &Emission,
     layout: &Layout,
     sources: &BTreeSet<String>,
+    is_file: impl Fn(&str) -> bool + Sync,
     prebuilt: BTreeMap<String, PathBuf>,
     files: &mut Files,
 ) -> Result<()> {
-    let found = sources
-        .par_iter()
-        .map(|source| files_at(source, layout.root.join(source)))
-        .collect::<Result<Vec<_>>>()?;
-    for (path, origin) in prebuilt.into_iter().chain(found.into_iter().flatten()) {
+    let link = |(path, origin): (String, PathBuf)| {
         let origin = match origin.strip_prefix(&layout.root) {
             Ok(inside) => Path::new(&("../".repeat(path.matches('/').count()) + &emission.root)).join(inside),
             Err(_) => origin,
         };
-        files.entry(path).or_insert(Content::Link(origin));
-    }
+        (path, Content::Link(origin))
+    };
+    let of_source = |source: &String| {
+        let origin = layout.root.join(source);
+        let found = if is_file(source) { vec![(source.clone(), origin)] } else { files_at(source, origin)? };
+        Ok(found.into_iter().map(link).collect::<Vec<_>>())
+    };
+    let found = all_in_order(sources.par_iter().map(of_source))?;
+    // Of those with one path, the last stays.
+    let mut links: Files = found.into_iter().flatten().chain(prebuilt.into_iter().map(link)).collect();
+    links.append(files);
+    *files = links;
     Ok(())
 }

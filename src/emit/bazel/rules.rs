@@ -63,17 +63,22 @@ pub struct Translator<'a> {
 }
 
 pub fn actions<'a>(graph: &Graph, plan: &'a Plan) -> Vec<Option<&'a Action>> {
+    let tests = plan.actions.par_iter().filter(|action| action.test().is_some());
     let mut actions = vec![None; graph.len()];
-    for action in plan.actions.iter().filter(|action| action.test().is_some()) {
-        actions[graph.linked(&action.label).index()] = Some(action);
+    for (id, action) in tests.map(|action| (graph.linked(&action.label), action)).collect::<Vec<_>>() {
+        actions[id.index()] = Some(action);
     }
     actions
 }
 
-/// The programs that Bazel can start, and whose exit code it can believe.
+/// Of the programs of tests that may stay plain, those that Bazel can start, and whose exit code it can believe.
 pub fn startable<'a>(layout: &Layout, plan: &'a Plan) -> FxHashSet<(ProgramKind, &'a str)> {
-    let programs: FxHashSet<_> =
-        plan.tests().map(|(_, test)| (test.program.kind, &*test.program.path)).collect();
+    let program = |action: &'a Action| {
+        let test = action.test().filter(|test| test.device_needs().is_none() && test.expect.is_none())?;
+        Some((test.program.kind, &*test.program.path))
+    };
+    let of_some = |actions: &'a [Action]| actions.iter().filter_map(program).collect::<FxHashSet<_>>();
+    let programs: FxHashSet<_> = plan.actions.par_chunks(4096).flat_map_iter(of_some).collect();
     let is_startable = |(kind, path): &(ProgramKind, &str)| match kind {
         ProgramKind::Python => file::read_lossily(&layout.locate(path))
             .is_ok_and(|source| !judge::source_only_defines_tests(&source)),

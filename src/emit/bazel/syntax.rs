@@ -32,7 +32,7 @@ pub struct Rule {
     pub definition: Option<Label>,
     pub name: String,
     /// One to a line, indented.
-    pub attributes: String,
+    pub attributes: Box<str>,
     pub wrapped: bool,
     /// Source files that the rule uses and its definition does not name.
     pub implicit_files: Vec<Label>,
@@ -195,6 +195,7 @@ impl Expression {
     pub fn extend_dict(&mut self, more: impl IntoIterator<Item = (String, String)>) {
         match self {
             Expression::Dict(entries) => entries.extend(more),
+            Expression::List(none) if none.is_empty() => *self = Expression::Dict(more.into_iter().collect()),
             _ => {
                 let more = Some(Expression::Dict(more.into_iter().collect())).filter(|more| !more.is_empty());
                 *self = more.into_iter().fold(std::mem::take(self), Expression::plus);
@@ -224,7 +225,7 @@ impl Rule {
             value.print(SORTED.contains(&name) && !ordered, 1, &mut text);
             text += ",\n";
         }
-        Rule { kind: kind.to_owned(), name: name.to_owned(), attributes: text, ..Rule::default() }
+        Rule { kind: kind.to_owned(), name: name.to_owned(), attributes: text[..].into(), ..Rule::default() }
     }
 }
 
@@ -236,7 +237,8 @@ pub fn string(text: &str) -> String {
 
 fn quote(text: &str, out: &mut String) {
     let escape = |c, out: &mut String| match c {
-        '"' | '\\' => out.extend(['\\', c]),
+        '"' => *out += "\\\"",
+        '\\' => *out += "\\\\",
         '\n' | '\r' | '\t' => out.extend(c.escape_default()),
         _ => *out += &format!("\\{:03o}", u32::from(c)),
     };
