@@ -8,15 +8,19 @@ from __future__ import annotations
 
 import os
 import re
+import statistics
 import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import workloads
-from racing import BAZEL, Contender, race
+from racing import Contender, bazel_command, once, race
 from workloads import OUR_MACRO, OWN_MACRO, make_matrix, make_programs
+
+DRAWS = 60
 
 # From the server's records of 40 actions, for each worker from the first arrival to the last end.
 BUSY = """
@@ -51,26 +55,38 @@ def emitter(rulegen: str, format: str, root: Path, tests: int = 100_000) -> Cont
     return Contender(f"rulegen emit {format}, {tests}", root, argv, counts(f" {tests} ", 1), "rulegen-out")
 
 
+def floor(name: str, folder: Path) -> str:
+    program = str(folder / "floor")
+    subprocess.run(["cc", "-O2", Path(__file__).with_name(f"floor_{name}.c"), "-o", program], check=True)
+    return program
+
+
 def bazel(rulegen: str, scratch: Path) -> None:
-    for packages, sources in [(200, 100), (1, 20)]:
+    for packages, sources, rounds in [(200, 100, 7), (1, 20, 31)]:
         tests = packages * sources * 5
         own = make_matrix(scratch / f"own{tests}", OWN_MACRO, packages, sources)
         ours = make_matrix(scratch / f"ours{tests}", OUR_MACRO, packages, sources)
         try:
-            argv = [BAZEL, "query", "tests(//...)"]
+            argv = bazel_command("query", "tests(//...)")
             race(
                 f"List {tests} tests",
                 Contender("bazel query, warm", own, argv, counts("__target_backends__", tests)),
                 lister(rulegen, "rulegen list, a user's macro", own, tests),
                 lister(rulegen, "rulegen list, e2e_test_suite", ours, tests),
+                Contender("rulegen --version", ours, [rulegen, "--version"], counts("rulegen", 1)),
+                rounds=rounds,
             )
-            argv = [BAZEL, "query", "--output=build", "//..."]
+            argv = bazel_command("query", "--output=build", "//...")
             peer = Contender("bazel query --output=build", own, argv, counts("\npy_test(", tests))
             again = emitter(rulegen, "build", ours, tests)
             again.name, again.output = "the same, over its earlier output", None
-            race("Write them as BUILD files", peer, emitter(rulegen, "build", ours, tests), again)
+            subprocess.run(again.argv, cwd=ours, check=True, capture_output=True)
+            size = (ours / "rulegen-out/build/p0/BUILD.bazel").stat().st_size
+            argv = [floor("build", scratch), *map(str, [packages, sources, size])]
+            least = Contender("their floor, with no loading", ours, argv, counts("done", 1), "floor-out")
+            race("Write them as BUILD files", peer, emitter(rulegen, "build", ours, tests), again, least)
         finally:
-            subprocess.run([BAZEL, "clean", "--expunge"], cwd=own, capture_output=True)
+            subprocess.run(bazel_command("clean", "--expunge"), cwd=own, capture_output=True)
 
 
 def emit(rulegen: str, scratch: Path) -> None:
@@ -105,13 +121,12 @@ def step(rulegen: str, scratch: Path) -> None:
 
 def run(rulegen: str, scratch: Path) -> None:
     root = make_programs(scratch, 2000)
-    subprocess.run(["cc", "-O2", Path(__file__).with_name("floor.c"), "-o", root / "floor"], check=True)
     race(
         "Run 2000 programs that exit at once, two at a time",
         Contender("ninja", root, ["ninja", "-j2"], counts("[2000/2000]", 1)),
         Contender("ctest", root, ["ctest", "-j2"], counts(" Passed ", 2000)),
         Contender("rulegen run", root, [rulegen, "run"], passes(2000)),
-        Contender("the floor, in C", root, ["./floor", "2000"], counts("PASS", 2000)),
+        Contender("the floor, in C", root, [floor("run", root), "2000"], counts("PASS", 2000)),
     )
 
 
@@ -127,28 +142,38 @@ def python(rulegen: str, scratch: Path) -> None:
 
 
 def gpus(rulegen: str, scratch: Path) -> None:
-    for seed in range(1, 4):
+    """In a first run it is luck which tests start last, so it takes many draws. They sleep side by side."""
+
+    def draw(seed: int) -> list[float]:
         root = scratch / str(seed)
-        title = f"60 sleeping tests on 4 GPUs, at best {workloads.make_sleepers(root, seed):.3f} s"
+        bound = workloads.make_sleepers(root, seed)
         argv = ["ctest", "-j8", "--resource-spec-file", str(root / "resources.json")]
         ctest = Contender("ctest", root, argv, counts(" Passed ", 60))
         ours = Contender("rulegen run", root, [rulegen, "run", "--devices=devices.json"], passes(60))
-        for when in ["first run", "with known durations"]:
-            race(f"{title}: {when}", ctest, ours, rounds=1, warm_up=False)
+        return [once(contender, weigh=False)[0] / bound - 1 for contender in [ctest, ours] * 2]
+
+    with ThreadPoolExecutor(10) as pool:
+        columns = list(zip(*pool.map(draw, range(DRAWS)), strict=True))
+    for when, pair in [("first run", columns[:2]), ("with known durations", columns[2:])]:
+        print(f"\n60 sleeping tests on 4 GPUs, {when}: time over the bound in {DRAWS} draws")
+        for name, times in zip(["ctest", "rulegen run"], pair, strict=True):
+            print(f"  {name:36}mean {statistics.mean(times):.2%}, worst {max(times):.2%}")
+        gaps = [ours - theirs for theirs, ours in zip(*pair, strict=True)]
+        error = statistics.stdev(gaps) / DRAWS**0.5
+        print(f"  rulegen less ctest: {statistics.mean(gaps):+.2%}, with a standard error of {error:.2%}")
 
 
 def remote(rulegen: str, scratch: Path) -> None:
     """Needs a started scripts/reapi-cluster."""
     url = "grpc://127.0.0.1:50151"
-    argv = [
-        BAZEL,
+    argv = bazel_command(
         "test",
         "//...",
         f"--remote_executor={url}",
         "--jobs=40",
         "--nocache_test_results",
         "--noremote_accept_cached",
-    ]
+    )
     # Or else Bazel would run a second action for each test, to write its XML report.
     argv.append("--noexperimental_split_xml_generation")
     workloads.make_remote(scratch, 2, 0)
@@ -160,7 +185,7 @@ def remote(rulegen: str, scratch: Path) -> None:
             ours = Contender("rulegen run", scratch, [rulegen, "run", f"--remote={url}"], passes(tests))
             race(f"{tests} remote tests of {seconds} s on two workers", peer, ours, rounds=1, warm_up=False)
     finally:
-        subprocess.run([BAZEL, "clean", "--expunge"], cwd=scratch, capture_output=True)
+        subprocess.run(bazel_command("clean", "--expunge"), cwd=scratch, capture_output=True)
     database = Path(os.environ.get("REAPI_HOME", Path(tempfile.gettempdir(), "reapi-cluster")), "run/pg")
     for name, first in [("bazel", 40), ("rulegen", 0)]:
         psql = ["psql", "-h", str(database), "-U", "postgres", "-Atc", BUSY.format(first=first)]

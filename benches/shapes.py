@@ -14,9 +14,10 @@ from collections.abc import Callable
 from pathlib import Path
 
 from racing import Contender, once
-from workloads import OUR_MACRO, make_matrix, make_programs, write
+from workloads import BACKENDS, OUR_MACRO, make_matrix, make_programs, write
 
 READERS = ["list", "emit --format=ninja", "emit --format=build", "audit"]
+LANE = 'lane(name = "all", require = ["cuda", "hip", "vulkan"])'
 ONE_TEST = "//p0:e2e__op0_test__target_backends__llvm"
 
 
@@ -26,10 +27,15 @@ def suite(root: Path, arguments: str, package: str = "p") -> None:
     write(root / package / "BUILD", f'{OUR_MACRO}\nsuite(name = "s", srcs = ["t.sh"], {arguments})')
 
 
+def commit_and_change(root: Path, path: str) -> None:
+    write(root / "WORKSPACE", LANE)
+    commit = "git init -q && git add . && git -c user.name=b -c user.email=b@example.com commit -qm b"
+    subprocess.run(f"{commit} && echo >{path}", shell=True, cwd=root, check=True)
+
+
 def matrix(root: Path, scale: int) -> list[str]:
     make_matrix(root, OUR_MACRO, 20 * scale)
-    commit = "git init -q && git add . && git -c user.name=b -c user.email=b@example.com commit -qm b"
-    subprocess.run(f"{commit} && echo >p0/op0_test.py", shell=True, cwd=root, check=True)
+    commit_and_change(root, "p0/op0_test.py")
     skipping = "run --test_tag_filters=driver=hip --results=../r.json"
     reports = "report ../r.json --html=../r.html --junit=../r.xml --markdown=../r.md"
     one = [f"explain {ONE_TEST}", f"run {ONE_TEST}"]
@@ -66,6 +72,50 @@ def load_chain(root: Path, scale: int) -> list[str]:
             root / f"p{package}/BUILD", f'load("//:m{at}.bzl", "v{at}")\nsh_test(name = "t", srcs = ["t.sh"])'
         )
     return ["list"]
+
+
+def libraries(root: Path, scale: int) -> list[str]:
+    """Each has five tests, and uses the one before it and one further down."""
+    for at in range(300 * scale):
+        deps = sorted({f"//p{used}:l" for used in [at - 1, at // 2] if at})
+        write(root / f"p{at}/l.py", "")
+        write(root / f"p{at}/t.py", "")
+        write(
+            root / f"p{at}/BUILD",
+            f'{OUR_MACRO}\npy_library(name = "l", srcs = ["l.py"], deps = {deps})\n'
+            f'suite(name = "s", srcs = ["t.py"], backends = {BACKENDS}, deps = [":l"])',
+        )
+    commit_and_change(root, "p0/l.py")
+    return [
+        *READERS,
+        "list --changed-since=HEAD",
+        "list --output=dot",
+        "run --dry-run",
+        "bundle --out=../bundle",
+    ]
+
+
+def tagged_suites(root: Path, scale: int) -> list[str]:
+    each = f"for n in range({2000 * scale})"
+    write(root / "t.sh", "")
+    write(
+        root / "BUILD",
+        f'[sh_test(name = "t%d" % n, srcs = ["t.sh"], tags = ["g%d" % n]) {each}]\n'
+        f'[test_suite(name = "s%d" % n, tags = ["g%d" % n]) {each}]',
+    )
+    return [*READERS, "list --output=dot"]
+
+
+def patterns(root: Path, scale: int) -> list[str]:
+    tiny_packages(root, scale)
+    forms = ["//p{}:all", "//p{}/...", "//p{}:s__t__target_backends__cpu"]
+    given = " ".join(forms[at % 3].format(at) for at in range(1000 * scale))
+    return [
+        "emit --format=plan",
+        f"list {given}",
+        f"audit {given}",
+        f"run --dry-run --plan=rulegen-out/plan {given}",
+    ]
 
 
 def axes(root: Path, scale: int) -> list[str]:
@@ -105,7 +155,20 @@ def cached(root: Path, scale: int) -> list[str]:
 
 
 Shape = Callable[[Path, int], list[str]]
-SHAPES = [matrix, one_package, tiny_packages, load_chain, axes, entries, one_gpu, checks, cached]
+SHAPES = [
+    matrix,
+    one_package,
+    tiny_packages,
+    load_chain,
+    libraries,
+    tagged_suites,
+    patterns,
+    axes,
+    entries,
+    one_gpu,
+    checks,
+    cached,
+]
 
 
 def measure(rulegen: str, shape: Shape, scale: int) -> dict[str, tuple[float, int]]:
@@ -116,10 +179,10 @@ def measure(rulegen: str, shape: Shape, scale: int) -> dict[str, tuple[float, in
             inventory, json.dumps({"devices": [{"name": "bench", "drivers": {"cuda": "0", "vulkan": "0"}}]})
         )
         commands = shape(root, scale)
-        write(root / "WORKSPACE", 'lane(name = "all", require = ["cuda", "hip", "vulkan"])')
+        write(root / "WORKSPACE", LANE)
         start = ["env", f"RULEGEN_DEVICES_FILE={inventory}", "sh", "-c", '"$0" "$@" || [ $? = 4 ]', rulegen]
         contenders = [
-            Contender(command, root, start + command.split(), lambda _: True) for command in commands
+            Contender(command[:28], root, start + command.split(), lambda _: True) for command in commands
         ]
         return {contender.name: min(once(contender), once(contender)) for contender in contenders}
 
@@ -132,6 +195,6 @@ if __name__ == "__main__":
         for command, (seconds, memory) in large.items():
             figures = f"{small[command][0]:7.3f} s {seconds:7.3f} s {memory:5} MB"
             print(
-                f"{shape.__name__:14}{command[:28]:30}{figures} {seconds / small[command][0]:5.1f}x",
+                f"{shape.__name__:14}{command:30}{figures} {seconds / small[command][0]:5.1f}x",
                 flush=True,
             )

@@ -69,7 +69,7 @@ def write(path: Path, text: str) -> None:
 def make_matrix(root: Path, load: str, packages: int = 200, sources: int = 100) -> Path:
     write(root / "WORKSPACE", "")
     write(root / "BUILD", "")
-    write(root / ".bazelignore", "rulegen-out\ncmake-out\n")
+    write(root / ".bazelignore", "rulegen-out\ncmake-out\nfloor-out\n")
     write(root / "suite.bzl", MACRO)
     folders = "".join(f"add_subdirectory(p{package})\n" for package in range(packages))
     header = "cmake_minimum_required(VERSION 3.20)\nproject(b NONE)\nenable_testing()\n"
@@ -122,7 +122,7 @@ def make_sleepers(root: Path, seed: int) -> float:
     """60 tests on one, two or four of 4 pretend GPUs. Returns the seconds that no order can beat."""
     choose = random.Random(seed)
     tests = [(choose.choice([1] * 7 + [2, 2, 4]), choose.randint(5, 55) / 100) for _ in range(60)]
-    devices = [{"name": f"bench-{at}", "drivers": {"cuda": str(at)}} for at in range(4)]
+    devices = [{"name": f"bench-{seed}-{at}", "drivers": {"cuda": str(at)}} for at in range(4)]
     write(root / "devices.json", json.dumps({"devices": devices}))
     resources = {
         "version": {"major": 1, "minor": 0},
@@ -136,8 +136,8 @@ def make_sleepers(root: Path, seed: int) -> float:
     for at, (count, seconds) in enumerate(tests):
         needs = f'backends = ["cuda"], devices = {count}, auto_args = False'
         build += f'suite(name = "t{at:02}", srcs = ["sleep.sh"], {needs}, args = ["{seconds}"])\n'
-        ctest += f"add_test(t{at} {root}/sleep.sh {seconds})\n"
-        ctest += f'set_tests_properties(t{at} PROPERTIES RESOURCE_GROUPS "{count},gpus:1")\n'
+        ctest += f"add_test(t{at:02} {root}/sleep.sh {seconds})\n"
+        ctest += f'set_tests_properties(t{at:02} PROPERTIES RESOURCE_GROUPS "{count},gpus:1")\n'
     write(root / "BUILD", build)
     write(root / "CTestTestfile.cmake", ctest)
     return sum(count * seconds for count, seconds in tests) / 4
