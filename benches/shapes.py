@@ -118,6 +118,27 @@ def patterns(root: Path, scale: int) -> list[str]:
     ]
 
 
+def many_changes(root: Path, scale: int) -> list[str]:
+    for at in range(1000 * scale):
+        write(root / f"p{at}/t.sh", "")
+        write(root / f"p{at}/BUILD", 'sh_test(name = "t", srcs = ["t.sh"], data = glob(["*.txt"]))')
+    commit_and_change(root, "p0/t.sh")
+    for at in range(1000 * scale):
+        write(root / f"p{at}/new.md", "")
+    return ["list --changed-since=HEAD"]
+
+
+def selects(root: Path, scale: int) -> list[str]:
+    write(root / "t.sh", "")
+    write(root / "c/BUILD", 'config_setting(name = "c", define_values = {"a": "b"})')
+    args = 'select({"//c": ["x"], "//conditions:default": [str(n)]})'
+    write(
+        root / "BUILD",
+        f'[sh_test(name = str(n), srcs = ["t.sh"], args = {args}) for n in range({10_000 * scale})]',
+    )
+    return READERS
+
+
 def axes(root: Path, scale: int) -> list[str]:
     params = {f"a{at}": [0, 1] for at in range(10)} | {"n": list(range(5 * scale))}
     suite(root, f'backends = ["cpu", "cuda"], params = {params}')
@@ -163,6 +184,8 @@ SHAPES = [
     libraries,
     tagged_suites,
     patterns,
+    many_changes,
+    selects,
     axes,
     entries,
     one_gpu,

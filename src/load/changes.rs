@@ -3,8 +3,10 @@
 //! A test that is wrongly kept costs time, and one that is wrongly dropped makes a run falsely
 //! green. So wherever it cannot be known, the test is kept.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
+use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 use walkdir::WalkDir;
 
@@ -13,16 +15,23 @@ use crate::graph::{Attr, Graph, Kind, Target, TargetId};
 use crate::label::{self, Label};
 
 /// Paths of the workspace. A folder, such as a submodule, stands for all in it.
-struct Changed {
-    files: FxHashSet<String>,
+struct Changed<'a> {
+    files: BTreeSet<String>,
     /// The folders that hold any of those.
     folders: FxHashSet<String>,
+    /// All that has changed, in the workspace or not.
+    absolute: BTreeSet<&'a Path>,
 }
 
-impl Changed {
+impl Changed<'_> {
     fn touches(&self, path: &str) -> bool {
         self.folders.contains(path)
             || label::ancestors(path).chain([path]).any(|above| self.files.contains(above))
+    }
+
+    fn touches_absolute(&self, path: &Path) -> bool {
+        self.absolute.range(path..).next().is_some_and(|file| file.starts_with(path))
+            || path.ancestors().any(|above| self.absolute.contains(above))
     }
 }
 
@@ -41,17 +50,14 @@ impl Workspace {
         &self,
         graph: &Graph,
         files: &[PathBuf],
-        implicit: impl Fn(&Target) -> Vec<String>,
+        implicit: impl Fn(&Target) -> Vec<String> + Sync,
     ) -> FxHashSet<TargetId> {
         let changed = self.in_workspace(files);
-        if self
-            .root_files
-            .iter()
-            .any(|path| changed.files.contains(path) || self.is_changed(path, &changed, files))
+        if self.root_files.iter().any(|path| changed.files.contains(path) || self.is_changed(path, &changed))
         {
             return graph.ids().collect();
         }
-        let stale_files = self.modules.loaders_of(|path| self.is_changed(path, &changed, files));
+        let stale_files = self.modules.loaders_of(|path| self.is_changed(path, &changed));
         let is_stale = |package: &&str| {
             self.layout.build_files(package).any(|path| stale_files.contains(&path) || changed.touches(&path))
                 || self.glob_has_changed(graph, package, &changed)
@@ -71,8 +77,7 @@ impl Workspace {
         let is_affected = |id: &TargetId| {
             let target = &graph[*id];
             if is_source(id) {
-                return graph.users(*id).next().is_some()
-                    && self.is_changed(&target.label.path(), &changed, files);
+                return graph.users(*id).next().is_some() && self.is_changed(&target.label.path(), &changed);
             }
             let mut named = Vec::new();
             target.collect_written_labels(&mut named);
@@ -86,7 +91,8 @@ impl Workspace {
                 || (target.kind.is_other() && named.iter().any(|label| changed.touches(&label.path())))
                 || implicit(target).iter().any(|path| changed.files.contains(path))
         };
-        let mut open: Vec<TargetId> = graph.ids().filter(is_affected).collect();
+        let mut open: Vec<TargetId> =
+            graph.ids().collect::<Vec<_>>().into_par_iter().filter(is_affected).collect();
         let mut affected: FxHashSet<TargetId> = open.iter().copied().collect();
         while let Some(id) = open.pop() {
             open.extend(graph.users(id).filter(|user| affected.insert(*user)));
@@ -94,9 +100,9 @@ impl Workspace {
         affected
     }
 
-    fn in_workspace(&self, files: &[PathBuf]) -> Changed {
+    fn in_workspace<'a>(&self, files: &'a [PathBuf]) -> Changed<'a> {
         let others = self.settings.repositories.0.keys().map(|name| label::join(label::EXTERNAL, name));
-        let mut changed = FxHashSet::default();
+        let mut changed = BTreeSet::new();
         for mount in others.chain([String::new()]) {
             let Ok(folder) = self.layout.locate(&mount).canonicalize() else { continue };
             let inside = |file: &PathBuf| {
@@ -111,15 +117,15 @@ impl Workspace {
         Changed {
             folders: changed.iter().flat_map(|path| label::ancestors(path)).map(str::to_owned).collect(),
             files: changed,
+            absolute: files.iter().map(PathBuf::as_path).collect(),
         }
     }
 
     /// Whether the path has changed, or what it leads to through links.
-    fn is_changed(&self, path: &str, changed: &Changed, files: &[PathBuf]) -> bool {
+    fn is_changed(&self, path: &str, changed: &Changed) -> bool {
         let through_links = || {
             let mut inside = WalkDir::new(self.layout.locate(path)).follow_links(true).into_iter();
-            let is_touched =
-                |real: PathBuf| files.iter().any(|file| file.starts_with(&real) || real.starts_with(file));
+
             // A link that has come to lead nowhere is an error of the walk.
             let mut count = crate::file::LinkCount::default();
             inside.any(|entry| {
@@ -128,7 +134,7 @@ impl Workspace {
                     Ok(entry) => (entry.depth() == 0 || entry.path_is_symlink()).then(|| entry.into_path()),
                     Err(error) => error.path().map(Path::to_owned),
                 };
-                link.into_iter().flat_map(hops).any(is_touched)
+                link.into_iter().flat_map(hops).any(|real| changed.touches_absolute(&real))
             })
         };
         changed.touches(path) || through_links()
@@ -143,7 +149,7 @@ impl Workspace {
         }
         let globs: Vec<Glob> = globs.iter().filter_map(|pattern| Glob::parse(pattern).ok()).collect();
         let start = if folder.is_empty() { String::new() } else { format!("{folder}/") };
-        changed.files.iter().filter_map(|path| path.strip_prefix(&start)).any(|name| {
+        changed.files.range(start.clone()..).map_while(|path| path.strip_prefix(&start)).any(|name| {
             let is_used = || {
                 Label::new(package, name)
                     .ok()

@@ -33,14 +33,15 @@ pub struct Values {
 impl Values {
     /// Labels are read as in `package`, of a workspace that goes by the names `own`.
     pub fn convert(&mut self, kind: Type, input: Input, package: &str, own: &[String]) -> Result<Value> {
+        if let Some(value) = self.selected(kind, input, package, own)? {
+            return Ok(value);
+        }
         self.plain(kind, input, package, own)
-            .or_else(|error| self.deferred(kind, input, package, own)?.ok_or(error))
+            .or_else(|error| unknown(kind, input, package, own)?.ok_or(error))
     }
 
-    /// A value with a `select` or something unknown in it, if it is one.
-    fn deferred(&mut self, kind: Type, input: Input, package: &str, own: &[String]) -> Result<Option<Value>> {
-        Unknown::mark_used(input);
-        let unknown = |unknown: &Unknown| Value::Unknown(unknown.origin.clone());
+    /// The value, if it is a `select` or a sum with one.
+    fn selected(&mut self, kind: Type, input: Input, package: &str, own: &[String]) -> Result<Option<Value>> {
         if let Some(sum) = Sum::from_value(input) {
             let terms = sum
                 .terms
@@ -49,10 +50,11 @@ impl Values {
                 .collect::<Result<Arc<[_]>>>()?;
             return Ok(Some(if let [only] = &*terms { only.clone() } else { Value::Sum(terms) }));
         } else if let Some(choice) = Choice::from_value(input) {
+            Unknown::mark_used(input);
             if let Some(condition) =
                 choice.conditions.iter().find_map(|condition| Unknown::from_value(*condition))
             {
-                return Ok(Some(unknown(condition)));
+                return Ok(Some(Value::Unknown(condition.origin.clone())));
             }
             let branch = |(condition, value): (&Input, &Input)| {
                 let value =
@@ -65,17 +67,7 @@ impl Values {
                 no_match_error: choice.no_match_error.clone(),
             }))));
         }
-        let Some(first) = Unknown::within(input) else { return Ok(None) };
-        let Some(items) = items(input).filter(|_| kind == Type::Labels) else {
-            return Ok(Some(unknown(first)));
-        };
-        let known: Vec<&str> = items
-            .iter()
-            .filter(|item| Unknown::from_value(**item).is_none())
-            .copied()
-            .map(string)
-            .collect::<Result<_>>()?;
-        Ok(Some(Value::Sum([Value::Labels(labels(&known, package, own)?), unknown(first)].into())))
+        Ok(None)
     }
 
     fn any(&mut self, input: Input, package: &str, own: &[String]) -> Result<Value> {
@@ -177,6 +169,24 @@ impl Values {
         self.known.insert(self.key[..].into(), value.clone());
         Ok(value)
     }
+}
+
+/// The value, if something in it is unknown.
+fn unknown(kind: Type, input: Input, package: &str, own: &[String]) -> Result<Option<Value>> {
+    Unknown::mark_used(input);
+    let Some(first) = Unknown::within(input) else { return Ok(None) };
+    let Some(items) = items(input).filter(|_| kind == Type::Labels) else {
+        return Ok(Some(Value::Unknown(first.origin.clone())));
+    };
+    let known: Vec<&str> = items
+        .iter()
+        .filter(|item| Unknown::from_value(**item).is_none())
+        .copied()
+        .map(string)
+        .collect::<Result<_>>()?;
+    Ok(Some(Value::Sum(
+        [Value::Labels(labels(&known, package, own)?), Value::Unknown(first.origin.clone())].into(),
+    )))
 }
 
 fn labels(texts: &[&str], package: &str, workspace: &[String]) -> Result<Arc<[Label]>> {
