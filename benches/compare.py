@@ -6,6 +6,7 @@ It needs the tools that .ci/run puts in .tools/.
 
 from __future__ import annotations
 
+import json
 import os
 import re
 import statistics
@@ -17,7 +18,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import workloads
-from racing import Contender, bazel_command, once, race
+from racing import PROJECT, Contender, bazel_command, once, race
 from workloads import OUR_MACRO, OWN_MACRO, make_matrix, make_programs
 
 DRAWS = 60
@@ -62,6 +63,16 @@ def floor(name: str, folder: Path) -> str:
 
 
 def bazel(rulegen: str, scratch: Path) -> None:
+    build = ["cargo", "build", "--release", "--bench=floor_list", "--message-format=json"]
+    artifacts = subprocess.check_output(build, cwd=PROJECT, text=True).splitlines()
+    program = next(
+        line["executable"]
+        for line in map(json.loads, artifacts)
+        if "floor_list" in str(line.get("executable"))
+    )
+    starlark = Contender(
+        "the floor, with the starlark crate", scratch, [program], counts("__target_backends__", 100)
+    )
     for packages, sources, rounds in [(200, 100, 7), (1, 20, 31)]:
         tests = packages * sources * 5
         own = make_matrix(scratch / f"own{tests}", OWN_MACRO, packages, sources)
@@ -73,7 +84,7 @@ def bazel(rulegen: str, scratch: Path) -> None:
                 Contender("bazel query, warm", own, argv, counts("__target_backends__", tests)),
                 lister(rulegen, "rulegen list, a user's macro", own, tests),
                 lister(rulegen, "rulegen list, e2e_test_suite", ours, tests),
-                Contender("rulegen --version", ours, [rulegen, "--version"], counts("rulegen", 1)),
+                *([starlark] if tests == 100 else []),
                 rounds=rounds,
             )
             argv = bazel_command("query", "--output=build", "//...")
