@@ -205,6 +205,8 @@ def e2e_test_suite(
             "visibility": visibility,
         }
         attrs = {key: value for key, value in attrs.items() if value != None}
+        has_programs = [src for src in listed if not (by_python and sources[src].python)]
+        attrs = with_data(attrs, []) if has_programs else attrs
         rows.append(struct(
             args = backend.args,
             attrs = attrs,
@@ -214,7 +216,7 @@ def e2e_test_suite(
             flags = [rulegen.quote(flag) for flag in reference + ["--target_backends=" + backend_name]],
             is_helper = len(rows) >= own_rows,
             is_reference = backend_name == reference_backend,
-            sh_attrs = for_sh_test(attrs) if [src for src in listed if not (by_python and sources[src].python)] else None,
+            sh_attrs = for_sh_test(attrs) if has_programs else None,
             sources = [sources[src] for src in listed],
         ))
 

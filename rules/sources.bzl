@@ -76,5 +76,4 @@ def for_sh_test(attrs):
     kept = {key: value for key, value in attrs.items() if key not in PYTHON_ONLY}
     if [key for key in ("checks", "command", "compile", "wrapper") if kept.get(key)]:
         return kept
-    deps = kept.pop("deps", [])
-    return with_data(kept, deps)
+    return with_data(kept, kept.pop("deps")) if "deps" in kept else kept

@@ -81,8 +81,12 @@ pub struct LinkCount(usize);
 
 impl LinkCount {
     pub fn note(&mut self, entry: &walkdir::DirEntry) -> Result<()> {
-        self.0 += usize::from(entry.path_is_symlink() && entry.file_type().is_dir());
-        let (path, limit) = (entry.path().display(), limits::FOLDER_LINKS);
+        if entry.path_is_symlink() && entry.file_type().is_dir() { self.add(entry.path()) } else { Ok(()) }
+    }
+
+    pub fn add(&mut self, link: &Path) -> Result<()> {
+        self.0 += 1;
+        let (path, limit) = (link.display(), limits::FOLDER_LINKS);
         ensure!(self.0 <= limit, "the search has followed the limit of {limit} links to folders, at {path}");
         Ok(())
     }

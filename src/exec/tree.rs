@@ -82,13 +82,14 @@ impl Tree {
         let present = std::mem::replace(&mut self.present, wanted.to_vec());
         let (before, after) = (ids(&present), ids(wanted));
         self.node(&self.home.clone())?;
-        for (_, files) in present.iter().filter(|(id, _)| !after.contains(id)) {
-            files.iter().try_for_each(|(path, _)| self.remove(path))?;
-        }
+        // In this order, a file of both an old and a new set stays.
         for (_, files) in wanted.iter().filter(|(id, _)| !before.contains(id)) {
             for (path, content) in files.iter() {
                 self.add(path, content).with_context(|| format!("cannot lay out its input {path}"))?;
             }
+        }
+        for (_, files) in present.iter().filter(|(id, _)| !after.contains(id)) {
+            files.iter().try_for_each(|(path, _)| self.remove(path))?;
         }
         self.prune()?;
         for node in self.folders.values_mut().filter(|node| node.changed) {

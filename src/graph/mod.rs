@@ -32,6 +32,9 @@ pub use value::{Select, Texts, Value};
 
 pub type TargetId = NodeIndex;
 
+/// From this length, a list of labels is looked at once for all targets that have it.
+pub const LONG_LIST: usize = 16;
+
 /// What one BUILD file declares.
 #[derive(Debug, Default)]
 pub struct Package {
@@ -105,6 +108,15 @@ impl Graph {
         *self.strays.entry(label).or_insert(self.targets.add_node(target))
     }
 
+    /// Adds a [`Kind::FileList`] of one or more `files`.
+    pub fn add_file_list(&mut self, files: &[TargetId]) -> TargetId {
+        self.derived = Derived::default();
+        let list =
+            self.targets.add_node(Target::new(self[files[0]].label.clone(), Kind::FileList, Box::default()));
+        self.connect(files.iter().map(|file| (list, *file)).collect());
+        list
+    }
+
     /// Each is a user, and what that depends on.
     pub fn connect(&mut self, edges: Vec<(TargetId, TargetId)>) {
         self.targets.reserve_edges(edges.len());
@@ -172,11 +184,15 @@ impl Graph {
         self.targets.node_indices()
     }
 
+    /// With the files of a [`Kind::FileList`] in its place.
     pub fn dependencies(&self, id: TargetId) -> impl Iterator<Item = TargetId> {
-        self.targets.neighbors(id)
+        self.targets.neighbors(id).flat_map(|used| {
+            let files = (self[used].kind == Kind::FileList).then(|| self.targets.neighbors(used));
+            files.is_none().then_some(used).into_iter().chain(files.into_iter().flatten())
+        })
     }
 
-    /// The linked targets that depend on this one directly.
+    /// The linked targets that depend on this one directly, or the lists through which they do.
     pub fn users(&self, id: TargetId) -> impl Iterator<Item = TargetId> {
         self.targets.neighbors_directed(id, petgraph::Incoming)
     }
@@ -185,7 +201,9 @@ impl Graph {
     pub fn closure(&self, roots: &[TargetId]) -> Vec<TargetId> {
         let mut walk = Dfs::empty(&self.targets);
         walk.stack.extend(roots);
-        let mut found: Vec<TargetId> = std::iter::from_fn(|| walk.next(&self.targets)).collect();
+        let mut found: Vec<TargetId> = std::iter::from_fn(|| walk.next(&self.targets))
+            .filter(|id| self[*id].kind != Kind::FileList)
+            .collect();
         self.sort(&mut found);
         found
     }
@@ -231,7 +249,7 @@ impl Graph {
     fn check_depth(&self, order: &[TargetId]) -> Result<(), TargetError> {
         let mut depths = vec![0u16; self.len()];
         for id in order.iter().rev() {
-            let depth = self.dependencies(*id).map(|used| depths[used.index()] + 1).max().unwrap_or(0);
+            let depth = self.targets.neighbors(*id).map(|used| depths[used.index()] + 1).max().unwrap_or(0);
             if usize::from(depth) > NESTING {
                 return Err(self[*id]
                     .error(format!("its chain of dependencies is longer than the limit of {NESTING}")));

@@ -23,6 +23,8 @@ pub enum Kind {
     GeneratedFile,
     /// A name that the package uses, and that is neither a target nor a file of the package.
     Missing,
+    /// No label names one. It stands for the source files of a long list that several targets have.
+    FileList,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -228,6 +230,7 @@ impl Kind {
             Kind::Unloaded => "target of a missing repository",
             Kind::SourceFile | Kind::Missing => "source file",
             Kind::GeneratedFile => "generated file",
+            Kind::FileList => "list of files",
         }
     }
 
@@ -249,7 +252,7 @@ impl Kind {
             Kind::OtherTest => &[LIBRARY, PROGRAM, TEST, NEEDS, &[Backend, Params]],
             Kind::OtherProgram => &[LIBRARY, PROGRAM],
             Kind::OtherRule => &[LIBRARY],
-            Kind::Unloaded | Kind::SourceFile | Kind::GeneratedFile | Kind::Missing => &[],
+            Kind::Unloaded | Kind::SourceFile | Kind::GeneratedFile | Kind::Missing | Kind::FileList => &[],
         }
     }
 
@@ -291,6 +294,6 @@ impl Kind {
     }
 
     pub fn is_rule(self) -> bool {
-        !matches!(self, Kind::SourceFile | Kind::GeneratedFile | Kind::Missing)
+        !matches!(self, Kind::SourceFile | Kind::GeneratedFile | Kind::Missing | Kind::FileList)
     }
 }

@@ -141,13 +141,17 @@ impl Target {
 
     /// Every label that it names, in any branch of a `select` or as the condition of one.
     pub fn collect_written_labels<'a>(&'a self, labels: &mut Vec<&'a Label>) {
-        for (name, takes, value) in self.written() {
-            // Python's `main` only points at one of `srcs`.
-            let is_main = self.kind.is_python() && name == "main";
-            if !is_main && !matches!(takes, Type::Output | Type::Outputs) {
-                value.collect_labels(labels);
-            }
-        }
+        self.naming_values().for_each(|value| value.collect_labels(labels));
+    }
+
+    /// The attributes as they were written, but for those whose labels name nothing that it uses.
+    pub fn naming_values(&self) -> impl Iterator<Item = &Value> {
+        // Python's `main` only points at one of `srcs`.
+        let is_main = |name| self.kind.is_python() && name == "main";
+        let naming = self.written().filter(move |(name, takes, _)| {
+            !is_main(*name) && !matches!(takes, Type::Output | Type::Outputs)
+        });
+        naming.map(|(.., value)| value)
     }
 
     pub fn get(&self, attr: Attr) -> Option<&Value> {
@@ -180,13 +184,14 @@ impl Target {
 
     /// Every label that this target depends on, with the attribute that holds it.
     pub fn references(&self) -> impl Iterator<Item = (Attr, &Label)> {
-        self.attrs.iter().flat_map(|(attr, value)| {
-            let labels = match value {
-                // `main` only points at one of `srcs`.
-                Value::Labels(labels) if !matches!(attr, Attr::Outs | Attr::Main) => &**labels,
-                _ => &[],
-            };
-            labels.iter().map(|label| (*attr, label))
+        self.reference_lists().flat_map(|(attr, labels)| labels.iter().map(move |label| (attr, label)))
+    }
+
+    pub fn reference_lists(&self) -> impl Iterator<Item = (Attr, &Arc<[Label]>)> {
+        self.attrs.iter().filter_map(|(attr, value)| match value {
+            // `main` only points at one of `srcs`.
+            Value::Labels(labels) if !matches!(attr, Attr::Outs | Attr::Main) => Some((*attr, labels)),
+            _ => None,
         })
     }
 

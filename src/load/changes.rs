@@ -78,9 +78,14 @@ impl Workspace {
             let target = &graph[*id];
             if is_source(id) {
                 return graph.users(*id).next().is_some() && self.is_changed(&target.label.path(), &changed);
+            } else if target.kind == Kind::FileList {
+                return false;
             }
-            let mut named = Vec::new();
-            target.collect_written_labels(&mut named);
+            let names_a_change = || {
+                let mut named = Vec::new();
+                target.collect_written_labels(&mut named);
+                named.iter().any(|label| changed.touches(&label.path()))
+            };
             stale.contains(target.label.package())
                 || (may_be_built_in && target.prebuilt().is_some())
                 || target.obstacle().is_some()
@@ -88,7 +93,7 @@ impl Workspace {
                     && target.written().any(|(name, _, value)| {
                         value.is_deferred() || name == Attr::TargetCompatibleWith.name()
                     }))
-                || (target.kind.is_other() && named.iter().any(|label| changed.touches(&label.path())))
+                || (target.kind.is_other() && names_a_change())
                 || implicit(target).iter().any(|path| changed.files.contains(path))
         };
         let mut open: Vec<TargetId> =

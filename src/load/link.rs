@@ -1,13 +1,15 @@
 //! Resolves labels to targets, loading the packages that they lead to.
 
 use std::collections::BTreeSet;
+use std::collections::hash_map::Entry;
+use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
 use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{PackageFailure, Workspace};
-use crate::graph::{Attr, Graph, Kind, Target, TargetId, UnloadedCall};
+use crate::graph::{Attr, Graph, Kind, LONG_LIST, Target, TargetId, UnloadedCall};
 use crate::label::{self, Label};
 use crate::spec::{Obstacle, RunfilesLibrary};
 use crate::suggest;
@@ -24,12 +26,26 @@ pub struct Linker<'a> {
     pub conditions: FxHashMap<Label, Option<BTreeSet<String>>>,
     /// How many conditions are being looked at, one inside the other.
     pub depth: usize,
+    /// By the address of each list.
+    shared: FxHashMap<usize, SharedList>,
+}
+
+struct SharedList {
+    /// Keeps its address from being used again.
+    _whole: Arc<[Label]>,
+    /// A [`Kind::FileList`].
+    files: Option<TargetId>,
+    others: Vec<Label>,
+}
+
+fn may_share(attr: Attr, labels: &[Label]) -> bool {
+    labels.len() >= LONG_LIST && matches!(attr, Attr::Srcs | Attr::Deps | Attr::Data | Attr::Tools)
 }
 
 impl<'a> Linker<'a> {
     pub fn new(workspace: &'a Workspace, graph: &'a mut Graph) -> Linker<'a> {
-        let (failed, built, conditions) = Default::default();
-        Linker { workspace, graph, failed, built, conditions, depth: 0, stays_near: false }
+        let (failed, built, conditions, shared) = Default::default();
+        Linker { workspace, graph, failed, built, conditions, shared, depth: 0, stays_near: false }
     }
 
     /// Links `suites` and the suites in them, which is enough to know their tests.
@@ -50,29 +66,24 @@ impl<'a> Linker<'a> {
             let is_linked = |id: TargetId| self.graph.dependencies(id).next().is_some();
             wave.retain(|id| !std::mem::replace(&mut seen[id.index()], true) && !is_linked(*id));
             self.configure_all(&wave)?;
-            let find_all = |graph: &Graph| -> Vec<Vec<_>> {
-                let found = |id: &TargetId| {
-                    let (id, references) = (*id, graph[*id].references().zip(0u32..));
-                    references.map(move |((attr, label), at)| (id, at, attr, graph.find(label)))
-                };
-                wave.par_chunks(16).map(|ids| ids.iter().flat_map(found).collect()).collect()
-            };
-            let mut found = find_all(self.graph);
-            if found.iter().flatten().any(|(.., used)| used.is_none()) && !self.stays_near {
-                let labels = wave.iter().flat_map(|id| self.graph[*id].references()).map(|(_, label)| label);
-                let packages: FxHashSet<&str> = labels.map(Label::package).collect();
+            self.share_long_lists(&wave);
+            let mut found = self.find_all(&wave);
+            let unknown = found.iter().flatten().filter_map(|(.., used)| used.as_ref().err());
+            let packages: FxHashSet<&str> = unknown.map(Label::package).collect();
+            if !packages.is_empty() && !self.stays_near {
                 self.load(packages.into_iter().map(str::to_owned).collect());
-                found = find_all(self.graph);
+                found = self.find_all(&wave);
             }
             let mut edges = Vec::with_capacity(found.iter().map(Vec::len).sum());
-            for (id, at, attr, found) in found.into_iter().flatten() {
-                if self.stays_near
-                    && found.is_none_or(|used| self.graph[used].kind == Kind::Missing && attr != Attr::Srcs)
-                {
-                    continue;
-                }
-                let used = found.filter(|used| self.graph[*used].kind != Kind::Missing);
-                let used = used.map_or_else(|| self.stand_in(id, at as usize), Ok)?;
+            for (id, attr, found) in found.into_iter().flatten() {
+                let used = match found {
+                    Ok(used) if self.graph[used].kind != Kind::Missing => used,
+                    Ok(used) if !self.stays_near || attr == Attr::Srcs => {
+                        self.stand_in(id, attr, self.graph[used].label.clone())?
+                    }
+                    Err(label) if !self.stays_near => self.stand_in(id, attr, label)?,
+                    _ => continue,
+                };
                 check_use(attr, &self.graph[used]).map_err(|problem| self.in_attribute(id, attr, problem))?;
                 edges.push((id, used));
             }
@@ -80,6 +91,55 @@ impl<'a> Linker<'a> {
             self.graph.connect(edges);
         }
         Ok(())
+    }
+
+    /// Thousands of tests can each have the same thousands of files.
+    fn share_long_lists(&mut self, wave: &[TargetId]) {
+        let is_worth_it = |(attr, labels): &(Attr, &Arc<[Label]>)| {
+            may_share(*attr, labels) && Arc::strong_count(labels) > 1
+        };
+        let lists = wave
+            .par_iter()
+            .with_min_len(1024)
+            .flat_map_iter(|id| self.graph[*id].reference_lists().filter(is_worth_it));
+        for labels in lists.map(|(_, labels)| labels.clone()).collect::<Vec<_>>() {
+            if let Entry::Vacant(free) = self.shared.entry(labels.as_ptr() as usize) {
+                let (mut files, mut others) = (Vec::new(), Vec::new());
+                for label in labels.iter() {
+                    let is_plain = |id: &TargetId| {
+                        self.graph[*id].kind == Kind::SourceFile
+                            && !self.workspace.settings.prebuilts.is_exact(label)
+                    };
+                    self.graph
+                        .find(label)
+                        .filter(is_plain)
+                        .map_or_else(|| others.push(label.clone()), |id| files.push(id));
+                }
+                let files = (!files.is_empty()).then(|| self.graph.add_file_list(&files));
+                free.insert(SharedList { _whole: labels, files, others });
+            }
+        }
+    }
+
+    /// What each of `wave` depends on.
+    fn find_all(&self, wave: &[TargetId]) -> Vec<Vec<(TargetId, Attr, Result<TargetId, Label>)>> {
+        let of_some = |ids: &[TargetId]| {
+            let mut found = Vec::new();
+            for id in ids {
+                for (attr, labels) in self.graph[*id].reference_lists() {
+                    let shared = may_share(attr, labels)
+                        .then(|| self.shared.get(&(labels.as_ptr() as usize)))
+                        .flatten();
+                    found.extend(shared.and_then(|list| list.files).map(|files| (*id, attr, Ok(files))));
+                    let labels = shared.map_or(&labels[..], |list| &list.others).iter();
+                    found.extend(
+                        labels.map(|label| (*id, attr, self.graph.find(label).ok_or_else(|| label.clone()))),
+                    );
+                }
+            }
+            found
+        };
+        wave.par_chunks(16).map(of_some).collect()
     }
 
     fn in_attribute(&self, user: TargetId, attr: Attr, problem: String) -> anyhow::Error {
@@ -117,13 +177,8 @@ impl<'a> Linker<'a> {
         }
     }
 
-    /// What takes the place of the target that the reference `at` of `user` names and no package has.
-    fn stand_in(&mut self, user: TargetId, at: usize) -> Result<TargetId> {
-        let (attr, label) = self.graph[user]
-            .references()
-            .nth(at)
-            .map(|(attr, label)| (attr, label.clone()))
-            .expect("it was counted");
+    /// What takes the place of a target that `user` names and no package has.
+    fn stand_in(&mut self, user: TargetId, attr: Attr, label: Label) -> Result<TargetId> {
         let error = match self.fetch(&label) {
             Ok(id) => return Ok(id),
             Err(error) => error,
@@ -174,8 +229,12 @@ impl<'a> Linker<'a> {
                 let used = match named {
                     Ok(used) => Some(used),
                     Err(label) => {
-                        let at = self.graph[id].references().position(|(_, needed)| *needed == label);
-                        at.map_or(Ok(None), |at| self.stand_in(id, at).map(Some))?
+                        let attr = self.graph[id]
+                            .references()
+                            .find(|(_, needed)| **needed == label)
+                            .map(|(attr, _)| attr);
+                        attr.map(|attr| self.stand_in(id, attr, label.clone()))
+                            .transpose()?
                             .or_else(|| self.fetch(&label).ok())
                     }
                 };

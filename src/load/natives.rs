@@ -47,9 +47,11 @@ fn functions(builder: &mut GlobalsBuilder) {
         let mut package = context.package()?;
         let wanted =
             if exclude_directories == 0 { glob::Wanted::FilesAndFolders } else { glob::Wanted::Files };
+        let folder = label::folder(package.name()).into_owned();
         let found = glob::glob(
             &context.layout,
-            &label::folder(package.name()),
+            &mut package.listings,
+            &folder,
             &include,
             &patterns(exclude)?,
             wanted,
@@ -76,8 +78,14 @@ fn functions(builder: &mut GlobalsBuilder) {
     ) -> anyhow::Result<Vec<String>> {
         let (context, include) = (Context::of(eval), patterns(Some(include))?);
         let folder = label::folder(context.package()?.name()).into_owned();
-        let found =
-            glob::glob(&context.layout, &folder, &include, &patterns(exclude)?, glob::Wanted::Packages)?;
+        let found = glob::glob(
+            &context.layout,
+            &mut context.package()?.listings,
+            &folder,
+            &include,
+            &patterns(exclude)?,
+            glob::Wanted::Packages,
+        )?;
         if found.is_empty() && !allow_empty {
             bail!("subpackages({include:?}) finds none, and allow_empty is False");
         }

@@ -10,10 +10,11 @@ use rustc_hash::FxHashSet;
 use super::Layout;
 use super::arguments::{self, Call};
 use super::context::Context;
+use super::glob::Listings;
 use super::language::Unknown;
 use super::needs::NeedsReader;
 use super::values::Values;
-use crate::graph::{Attr, Kind, Package, RuleClass, Target, Type, UnloadedCall, Value};
+use crate::graph::{Attr, Kind, LONG_LIST, Package, RuleClass, Target, Type, UnloadedCall, Value};
 use crate::label::{self, Label};
 use crate::spec::{Obstacle, Settings};
 
@@ -26,6 +27,7 @@ pub struct PackageBuilder {
     pub package: Package,
     /// The names that globs have found, which are known to be files of this package.
     pub globbed: FxHashSet<String>,
+    pub listings: Listings,
     /// Fail with this message where this target is declared.
     pub trap: Option<(Label, String)>,
     pub duplicate: Option<Duplicate>,
@@ -150,8 +152,13 @@ impl PackageBuilder {
         }
         let Package { name, targets, index, .. } = &mut self.package;
         let mut files = Vec::new();
-        let mut used = Vec::new();
-        targets.iter().for_each(|target| target.collect_written_labels(&mut used));
+        let (mut used, mut long_lists) = (Vec::new(), FxHashSet::default());
+        for value in targets.iter().flat_map(Target::naming_values) {
+            if !matches!(value, Value::Labels(labels) if labels.len() >= LONG_LIST && !long_lists.insert(labels.as_ptr()))
+            {
+                value.collect_labels(&mut used);
+            }
+        }
         for label in used {
             if !index.contains_key(label) && label.package() == name {
                 index.insert(label.clone(), (targets.len() + files.len()) as u32);

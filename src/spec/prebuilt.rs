@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
-use regex::Regex;
+
 use serde::{Deserialize, Serialize};
 
 use crate::label::{self, Label};
@@ -25,7 +25,17 @@ pub struct BuiltFile {
 #[derive(Clone, Debug, Default)]
 pub struct Prebuilts {
     exact: BTreeMap<Label, BuiltFile>,
-    patterns: Vec<(Regex, BuiltFile)>,
+    patterns: Vec<BuiltPattern>,
+    /// The places in `patterns` of those that start with each package.
+    by_package: BTreeMap<String, Vec<usize>>,
+}
+
+#[derive(Clone, Debug)]
+struct BuiltPattern {
+    /// Whether it spans the packages below its own.
+    goes_deeper: bool,
+    name: glob::Pattern,
+    built: BuiltFile,
 }
 
 impl Prebuilts {
@@ -52,10 +62,21 @@ impl Prebuilts {
             );
         }
         let any = Label::parse(&format!("{}:_", below.unwrap_or(start)), "", own)?;
-        let package = regex::escape(&label::written(any.package()));
-        let deeper = below.map_or("", |_| if package.ends_with("//") { "[^:]*" } else { "(/[^:]*)?" });
-        let name = regex::escape(if name == "all" { "*" } else { name }).replace("\\*", ".*");
-        self.patterns.push((Regex::new(&format!("^{package}{deeper}:{name}$"))?, built));
+        let mut pieces: Vec<String> =
+            if name == "all" { "*" } else { name }.split('*').map(glob::Pattern::escape).collect();
+        // To the crate, two stars in a row mean something else.
+        let last = pieces.len() - 1;
+        pieces = (0..)
+            .zip(pieces)
+            .filter(|(at, piece)| !piece.is_empty() || [0, last].contains(at))
+            .map(|(_, piece)| piece)
+            .collect();
+        self.by_package.entry(any.package().to_owned()).or_default().push(self.patterns.len());
+        self.patterns.push(BuiltPattern {
+            goes_deeper: below.is_some(),
+            name: glob::Pattern::new(&pieces.join("*"))?,
+            built,
+        });
         Ok(())
     }
 
@@ -65,11 +86,7 @@ impl Prebuilts {
 
     /// The label's own entry, or else the first pattern's. A pattern gives files only to what `is_built`.
     pub fn find(&self, label: &Label, is_built: bool) -> Option<BuiltFile> {
-        let fits = |(pattern, built): &&(Regex, BuiltFile)| {
-            (is_built || built.file.is_none()) && pattern.is_match(label.as_str())
-        };
-        let built =
-            self.exact.get(label).or_else(|| self.patterns.iter().find(fits).map(|(_, built)| built))?;
+        let built = self.exact.get(label).or_else(|| self.first_pattern(label, is_built))?;
         let package =
             Some(label::split(label.package()).1).filter(|folder| !folder.is_empty()).unwrap_or(".");
         let fill =
@@ -77,14 +94,75 @@ impl Prebuilts {
         Some(BuiltFile { file: built.file.as_ref().map(fill), data: built.data.iter().map(fill).collect() })
     }
 
+    fn first_pattern(&self, label: &Label, is_built: bool) -> Option<&BuiltFile> {
+        let package = (!self.patterns.is_empty()).then(|| label.package())?;
+        let folder = label::split(package).1;
+        let first_from = |start: &str| {
+            let fits = |at: &usize| {
+                let BuiltPattern { goes_deeper, name, built } = &self.patterns[*at];
+                (*goes_deeper || start == folder)
+                    && (is_built || built.file.is_none())
+                    && name.matches(label.name())
+            };
+            self.by_package
+                .get(&package[..package.len() - folder.len() + start.len()])?
+                .iter()
+                .copied()
+                .find(fits)
+        };
+        label::ancestors(folder)
+            .chain([folder])
+            .filter_map(first_from)
+            .min()
+            .map(|at| &self.patterns[at].built)
+    }
+
     /// The one folder that every relative path starts with, if there is one.
     pub fn build_folder(&self) -> Option<String> {
-        let all = self.exact.values().chain(self.patterns.iter().map(|(_, built)| built));
+        let all = self.exact.values().chain(self.patterns.iter().map(|pattern| &pattern.built));
         let paths = all.flat_map(|built| built.file.iter().chain(&built.data));
         let mut folders = paths
             .filter_map(|path| Some(path.trim_start_matches("./").split_once('/')?.0))
             .filter(|first| !first.is_empty());
         let first = folders.next().filter(|first| !first.contains(['{', '*']) && *first != "..")?;
         folders.all(|other| other == first).then(|| first.to_owned())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_label_gets_the_first_pattern_whose_regex_it_matches() {
+        let patterns = [
+            ("//...", "//.*"),
+            ("//a/...", "//a[/:].*"),
+            ("//a/b/...:t*", "//a/b(/.*)?:t.*"),
+            ("//a:all", "//a:.*"),
+            ("//:*[x]", r"//:.*\[x\]"),
+            ("//ab:**t**", "//ab:.*t.*"),
+            ("@r//...", "@r//.*"),
+            ("@r//a:t*", "@r//a:t.*"),
+        ];
+        let mut random = fastrand::Rng::with_seed(8);
+        for _ in 0..100 {
+            let chosen: Vec<_> = (0..4).map(|_| random.choice(patterns).unwrap()).collect();
+            let mut prebuilts = Prebuilts::default();
+            for (at, (pattern, _)) in chosen.iter().enumerate() {
+                prebuilts.add(pattern, BuiltFile { file: None, data: vec![at.to_string()] }, &[]).unwrap();
+            }
+            let regexes = regex::RegexSet::new(chosen.iter().map(|(_, regex)| format!("^{regex}$"))).unwrap();
+            for package in ["", "a", "ab", "a/b", "a/b/c", "a/bc", "@r//", "@r//a", "@r//a/b", "@s//a"] {
+                for label in ["t", "u", "d/t", "x", "[x]"].map(|name| Label::new(package, name).unwrap()) {
+                    let wanted = regexes.matches(label.as_str()).iter().next().map(|at| vec![at.to_string()]);
+                    assert_eq!(
+                        prebuilts.find(&label, true).map(|built| built.data),
+                        wanted,
+                        "{label} {chosen:?}"
+                    );
+                }
+            }
+        }
     }
 }

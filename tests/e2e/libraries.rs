@@ -122,3 +122,62 @@ assert [name for name in found if len(name) == 1] == list('tabcd'), found",
     );
     ws.run(0, &[]).has(":t", "passed", "");
 }
+
+#[test]
+fn tests_that_share_a_long_list_each_depend_on_all_of_it() {
+    let ws = Workspace::new();
+    (0..20).for_each(|at| _ = ws.file(&format!("d/{at}"), ""));
+    let build = "filegroup(name = 'g', srcs = ['other'])
+DATA = glob(['d/*']) + ['g']
+[sh_test(name = name, srcs = ['t.sh'], data = DATA) for name in ['a', 'b']]
+sh_test(name = 'lone', srcs = ['t.sh'], args = ['lone'])";
+    ws.script("t.sh", r#"[ $# = 1 ] || [ "$(ls d/* other | wc -l)" = 21 ]"#)
+        .file("other", "")
+        .file("BUILD", build);
+    assert_eq!(ws.run(0, &[]).count("passed"), 3);
+    let dot = ws.rulegen(&["list", "--output=dot"]).is(0).says(r#""//:b" -> "//:d/7""#).stdout;
+    assert_eq!((dot.matches("->").count(), dot.matches("shape=").count()), (2 * 22 + 2, 26));
+
+    for changed in ["d/7", "other"] {
+        let commit =
+            "git init -q && git add . && git -c user.name=t -c user.email=t@example.com commit -qm t";
+        ws.tool("sh", &["-c", commit]).is(0);
+        assert_eq!(ws.file(changed, "new").list(&["--changed-since=HEAD"]), ["//:a", "//:b"]);
+    }
+    ws.file("BUILD", build.replace("['g']", "['g', 'absent']"));
+    ws.rulegen(&["run"]).is(1).says("no such target or source file //:absent");
+}
+
+#[test]
+fn a_test_waits_for_every_genrule_of_a_large_library_and_is_told_which_has_failed() {
+    let ws = Workspace::new();
+    let build = "[genrule(name = 'g%d' % n, outs = ['o/%d' % n], cmd = '[ ! -e $$MARKS/break%d ]; touch $@' % n) for n in range(70)]
+filegroup(name = 'made', srcs = ['o/%d' % n for n in range(70)])
+[sh_test(name = name, srcs = ['t.sh'], data = ['made']) for name in ['a', 'b']]";
+    ws.script("t.sh", r#"[ "$(cat o/* && ls o | wc -l)" = 70 ]"#).file("BUILD", build);
+    ws.emit("ninja", &[]).emit("ctest", &[]).emit("plan", &[]);
+    assert_eq!(ws.read("rulegen-out/plan/plan.json").matches(r#""after":[70]"#).count(), 2);
+    ws.ninja(&[]).is(0);
+    ws.ctest(&["-j2"]).is(0);
+    for results in [ws.run(0, &["--cache"]), ws.results_of("ninja"), ws.results_of("ctest")] {
+        assert_eq!(results.count("passed"), 2);
+    }
+
+    std::fs::write(ws.mark("break33"), "").unwrap();
+    ws.file("BUILD", build.replace("touch", "touch  "));
+    ws.ninja(&[]).fails();
+    ws.ctest(&["-j2"]).fails();
+    for results in [ws.run(1, &["--cache"]), ws.results_of("ninja")] {
+        results.has(":a", "error", "the genrule //:g33 failed");
+    }
+}
+
+#[test]
+fn a_glob_passes_over_a_link_to_a_folder_above_itself() {
+    let ws = Workspace::new();
+    ws.script("t.sh", "").file("a/near", "").file("a/b/far", "");
+    std::os::unix::fs::symlink("..", ws.root.join("a/b/up")).unwrap();
+    let test = |pattern| format!("sh_test(name = 't', srcs = ['t.sh'], tags = glob(['{pattern}']))");
+    assert_eq!(ws.file("BUILD", test("a/b/**")).tags("//...")["//:t"], ["a/b/far"]);
+    assert_eq!(ws.file("BUILD", test("*/*/*/*")).tags("//...")["//:t"], [""; 0]);
+}

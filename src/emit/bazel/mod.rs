@@ -60,7 +60,8 @@ pub fn bazel(emission: &Emission, workspace: &Workspace, selection: &mut Selecti
     let graph = &selection.graph;
     let (actions, startable) =
         rayon::join(|| rules::actions(graph, emission.plan), || rules::startable(layout, emission.plan));
-    let translator = Translator { graph, layout, plan: emission.plan, actions, startable };
+    let translator =
+        Translator { graph, layout, plan: emission.plan, actions, startable, labels: Default::default() };
     let mut ids: Vec<TargetId> =
         targets.iter().chain(&suites).copied().filter(|id| graph[*id].kind.is_rule()).collect();
     ids.sort_unstable();

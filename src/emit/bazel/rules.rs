@@ -17,6 +17,7 @@ use crate::device::CALLER_MASKS;
 use crate::graph::{Attr, Graph, Kind, Target, TargetId, Type, Value};
 use crate::label::{self, Label};
 use crate::load::Layout;
+use crate::memo::Memo;
 use crate::plan::{
     Action, BazelTest, Plan, ProgramKind, Test, Text, VERSION, Work, pytest_files, uses_own_variables,
 };
@@ -60,6 +61,8 @@ pub struct Translator<'a> {
     pub actions: Vec<Option<&'a Action>>,
     /// The result of [`startable`].
     pub startable: FxHashSet<(ProgramKind, &'a str)>,
+    /// By path.
+    pub labels: Memo<String, Label>,
 }
 
 pub fn actions<'a>(graph: &Graph, plan: &'a Plan) -> Vec<Option<&'a Action>> {
@@ -280,8 +283,10 @@ impl Translator<'_> {
 
     /// A file outside every package belongs to the root package, which is emitted for it.
     pub fn label_of(&self, path: &str) -> Result<Label> {
-        let package = self.layout.package_of(path).unwrap_or_default();
-        Label::new(package, path[package.len()..].trim_start_matches('/'))
+        self.labels.get(path.to_owned(), || {
+            let package = self.layout.package_of(path).unwrap_or_default();
+            Label::new(package, path[package.len()..].trim_start_matches('/'))
+        })
     }
 }
 

@@ -3,10 +3,13 @@
 use anyhow::Result;
 
 use super::{Lowering, sorted};
+use crate::graph::Kind;
 use crate::label;
 use crate::plan::files::{Runfiles, Use, runfiles};
-use crate::plan::{ActionId, Input, SetId, pytest_files};
+use crate::plan::{Action, ActionId, Genrule, Input, SetId, Work, pytest_files};
 use crate::spec::Obstacle;
+
+const MANY_GENRULES: usize = 64;
 
 impl Lowering<'_> {
     /// One set for the files that `labels` name, and one for each rule, since others use that too.
@@ -33,9 +36,23 @@ impl Lowering<'_> {
             let set = self.set_for(&[rule]).map_err(anyhow::Error::downcast::<Obstacle>);
             // Any other error ends the lowering.
             let set = set.map_or_else(|error| error.map(Err), |set| Ok(Ok(set)))?;
+            set.iter().flatten().for_each(|set| self.gather_makers(rule, *set));
             self.known.rule_sets.insert(rule, set);
         }
         Ok(self.known.rule_sets[&rule].clone()?)
+    }
+
+    /// A library of many genrules' outputs becomes a step that waits for them, and its users wait for that.
+    fn gather_makers(&mut self, (id, is_compiled_in): Use, set: SetId) {
+        let (rule, makers) = (&self.graph[id], &mut self.known.makers[set]);
+        let is_library = matches!(rule.kind, Kind::Filegroup | Kind::PyLibrary | Kind::ShLibrary);
+        if makers.len() > MANY_GENRULES && is_library && !is_compiled_in {
+            let after = std::mem::replace(makers, vec![self.plan.actions.len()]);
+            let nothing = Genrule { script: String::new(), outs: Vec::new(), never_cached: false };
+            self.plan
+                .actions
+                .push(Action { after, ..Action::new(rule.label.clone(), Work::Genrule(Box::new(nothing))) });
+        }
     }
 
     fn set_for(&mut self, roots: &[Use]) -> Result<Option<SetId>> {

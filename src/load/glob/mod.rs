@@ -1,8 +1,12 @@
 //! Bazel's `glob`.
 
+mod listings;
+
 use anyhow::{Result, bail};
 
 use super::Layout;
+use listings::Entry;
+pub use listings::Listings;
 
 pub struct Glob<'a>(Vec<&'a str>);
 
@@ -29,6 +33,7 @@ pub fn folders(layout: &Layout, patterns: &[&str]) -> Result<Vec<String>> {
 /// The sorted paths, relative to the folder `package`, that match any of `include` and none of `exclude`.
 pub fn glob(
     layout: &Layout,
+    listings: &mut Listings,
     package: &str,
     include: &[&str],
     exclude: &[&str],
@@ -41,27 +46,24 @@ pub fn glob(
     let exclude: Vec<Glob> = exclude.iter().copied().map(Glob::parse).collect::<Result<_>>()?;
     let prefix = if package.is_empty() { 0 } else { package.len() + 1 };
     let mut found = Vec::new();
-    layout.walk(package, |path, is_folder| {
-        let relative = &path[prefix..];
-        let parts: Vec<&str> = relative.split('/').collect();
-        let any = |globs: &[Glob], below| globs.iter().any(|glob| matches(&glob.0, &parts, below));
-        let wanted = (kind != Wanted::Files || !is_folder)
-            && any(&include, false)
-            && !any(&exclude, false)
-            && !ends.iter().any(|(head, tail)| relative.starts_with(head) && relative.ends_with(tail));
-        let enter = is_folder && any(&include, true);
-        if is_folder && (wanted || enter) && layout.build_file(path).is_some() {
-            // A subpackage, whose files become ours if its BUILD file goes.
-            layout.consult(path);
-            found.extend((wanted && kind == Wanted::Packages).then(|| relative.to_owned()));
-            return false;
-        }
-        if wanted && kind != Wanted::Packages && !layout.is_emitted(path) {
-            found.push(relative.to_owned());
-        }
-        enter
-    })?;
+    for glob in &include {
+        listings.candidates(layout, package, &glob.0, &mut |path, entry| {
+            let relative = &path[prefix..];
+            let parts: Vec<&str> = relative.split('/').collect();
+            let fits = |glob: &Glob| matches(&glob.0, &parts, false);
+            let is_wanted = fits(glob)
+                && !exclude.iter().any(fits)
+                && !ends.iter().any(|(head, tail)| relative.starts_with(head) && relative.ends_with(tail))
+                && match entry {
+                    Entry::File => kind != Wanted::Packages && !layout.is_emitted(path),
+                    Entry::Folder => kind == Wanted::FilesAndFolders,
+                    Entry::Package => kind == Wanted::Packages,
+                };
+            found.extend(is_wanted.then(|| relative.to_owned()));
+        })?;
+    }
     found.sort();
+    found.dedup();
     Ok(found)
 }
 
