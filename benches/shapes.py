@@ -139,6 +139,30 @@ def selects(root: Path, scale: int) -> list[str]:
     return READERS
 
 
+def globs(root: Path, scale: int) -> list[str]:
+    """Each test has a glob of its own."""
+    for at in range(1000 * scale):
+        write(root / f"cases/{at}/in", "")
+        write(root / f"{at}.sh", "")
+    test = 'sh_test(name = "t%d" % n, srcs = glob(["%d.*" % n]), data = glob(["cases/%d/**" % n]))'
+    write(root / "BUILD", f"[{test} for n in range({1000 * scale})]")
+    return ["list"]
+
+
+def shared_files(root: Path, scale: int) -> list[str]:
+    """All tests have the same 1,000 sources, and the outputs of as many genrules as there are tests."""
+    each = f"for n in range({1000 * scale})"
+    for at in range(1000):
+        write(root / f"p/data/{at}", "")
+    suite(root, f'backends = ["cpu"], params = {{"n": [n {each}]}}, data = glob(["data/*"]) + ["//g"]')
+    write(
+        root / "g/BUILD",
+        f'[genrule(name = "g%d" % n, outs = ["o%d" % n], cmd = "touch $@") {each}]\n'
+        f'filegroup(name = "g", srcs = ["o%d" % n {each}])',
+    )
+    return ["list", "emit --format=ninja", "run --dry-run"]
+
+
 def axes(root: Path, scale: int) -> list[str]:
     params = {f"a{at}": [0, 1] for at in range(10)} | {"n": list(range(5 * scale))}
     suite(root, f'backends = ["cpu", "cuda"], params = {params}')
@@ -186,6 +210,8 @@ SHAPES = [
     patterns,
     many_changes,
     selects,
+    globs,
+    shared_files,
     axes,
     entries,
     one_gpu,
