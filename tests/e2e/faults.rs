@@ -58,9 +58,10 @@ fn a_device_stays_taken_when_the_run_and_its_worker_are_both_killed() {
     let run = ws.start(&["run", ":a"]);
     ws.wait_for("worker");
     let worker = ws.take("worker").remove(0);
-    signal(&worker, Signal::STOP);
-    signal(run.id(), Signal::KILL);
+    // A stopped worker would be woken by the end of the run, which orphans its group, and would tidy up.
+    signal(run.id(), Signal::STOP);
     signal(&worker, Signal::KILL);
+    signal(run.id(), Signal::KILL);
     let log = ws.outside("log");
     let next = ws.command(RULEGEN, &["run", ":b"]).stdout(fs::File::create(&log).unwrap()).spawn().unwrap();
     eventually("the next run to wait", || fs::read_to_string(&log).unwrap().contains("WAIT"));
