@@ -21,7 +21,7 @@ import workloads
 from racing import PROJECT, Contender, bazel_command, once, race
 from workloads import OUR_MACRO, OWN_MACRO, make_matrix, make_programs
 
-DRAWS = 60
+DRAWS = 40
 
 # From the server's records of 40 actions, for each worker from the first arrival to the last end.
 BUSY = """
@@ -163,7 +163,7 @@ def gpus(rulegen: str, scratch: Path) -> None:
         ours = Contender("rulegen run", root, [rulegen, "run", "--devices=devices.json"], passes(60))
         return [once(contender, weigh=False)[0] / bound - 1 for contender in [ctest, ours] * 2]
 
-    with ThreadPoolExecutor(10) as pool:
+    with ThreadPoolExecutor(4) as pool:
         columns = list(zip(*pool.map(draw, range(DRAWS)), strict=True))
     for when, pair in [("first run", columns[:2]), ("with known durations", columns[2:])]:
         print(f"\n60 sleeping tests on 4 GPUs, {when}: time over the bound in {DRAWS} draws")

@@ -5,7 +5,9 @@ from __future__ import annotations
 import json
 import random
 import shutil
+import statistics
 import subprocess
+import timeit
 from pathlib import Path
 
 BACKENDS = ["llvm", "vmvx", "vulkan", "cuda", "hip"]
@@ -140,7 +142,9 @@ def make_sleepers(root: Path, seed: int) -> float:
         ctest += f'set_tests_properties(t{at:02} PROPERTIES RESOURCE_GROUPS "{count},gpus:1")\n'
     write(root / "BUILD", build)
     write(root / "CTestTestfile.cmake", ctest)
-    return sum(count * seconds for count, seconds in tests) / 4
+    # The script takes a few milliseconds more than it sleeps, whoever starts it.
+    alone = timeit.repeat(lambda: subprocess.run([root / "sleep.sh", "0.05"], check=True), number=1, repeat=9)
+    return sum(count * (seconds + statistics.median(alone) - 0.05) for count, seconds in tests) / 4
 
 
 def make_remote(root: Path, count: int, seconds: int) -> None:
