@@ -117,12 +117,13 @@ pub fn stage(path: &Path, pieces: &[impl AsRef<[u8]>], executable: bool) -> Resu
     let write = || -> io::Result<TempPath> {
         let folder = path.parent().unwrap_or(Path::new("."));
         fs::create_dir_all(folder)?;
-        let mut file = tempfile::Builder::new()
+        let file = tempfile::Builder::new()
             .prefix(".rulegen-tmp")
             .permissions(Permissions::from_mode(if executable { 0o777 } else { 0o666 }))
             .tempfile_in(folder)?;
-        pieces.iter().try_for_each(|piece| file.write_all(piece.as_ref()))?;
-        Ok(file.into_temp_path())
+        let mut out = io::BufWriter::with_capacity(1 << 18, file);
+        pieces.iter().try_for_each(|piece| out.write_all(piece.as_ref()))?;
+        Ok(out.into_inner()?.into_temp_path())
     };
     write().with_context(|| format!("cannot write {}", path.display()))
 }

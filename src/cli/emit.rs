@@ -101,6 +101,10 @@ pub fn emit(args: Args) -> Result {
         root: relative(&layout.root, &folder)?,
         cache: args.cache,
     };
+    if args.format != Format::Build {
+        // The text then needs less fresh memory.
+        std::mem::take(&mut selection.graph).free();
+    }
     let files = match args.format {
         Format::Build => emit::bazel(&emission, &workspace, &mut selection)?,
         Format::Ninja => {

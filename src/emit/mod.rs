@@ -63,8 +63,8 @@ fn all_in_order<T: Send>(results: impl ParallelIterator<Item = Result<T>>) -> Re
     results.collect::<Vec<_>>().into_iter().collect()
 }
 
-/// How many items go into one piece.
-const PIECE: usize = 256;
+/// How many items go into one piece: few enough for the gaps that a freed graph leaves.
+const PIECE: usize = 24;
 
 /// What `write` makes of each item, side by side.
 fn in_pieces<T: Sync>(items: &[T], write: impl Fn(&T, &mut String) -> Result<()> + Sync) -> Result<Pieces> {

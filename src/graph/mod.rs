@@ -123,6 +123,12 @@ impl Graph {
         edges.into_iter().for_each(|(user, used)| _ = self.targets.add_edge(user, used, ()));
     }
 
+    /// Drops it on all cores.
+    pub fn free(self) {
+        let (nodes, _) = self.targets.into_nodes_edges();
+        rayon::join(|| nodes.into_par_iter().for_each(drop), || self.packages.into_par_iter().for_each(drop));
+    }
+
     pub fn len(&self) -> usize {
         self.targets.node_count()
     }

@@ -10,7 +10,7 @@ use super::SPACED_TEST;
 use super::rules::Translator;
 use super::syntax::{self, Rule};
 use crate::emit::templates::Stencil;
-use crate::emit::{PIECE, Pieces, all_in_order, in_pieces};
+use crate::emit::{Pieces, all_in_order, in_pieces};
 use crate::graph::{Kind, TargetId};
 use crate::label::Label;
 
@@ -29,7 +29,7 @@ pub struct Draft {
 impl Draft {
     pub fn new(translator: &Translator, stencil: &Stencil<3>, ids: &[TargetId]) -> Result<Draft> {
         let graph = translator.graph;
-        let translated = ids.par_iter().with_min_len(PIECE).map(|id| translator.rules(*id));
+        let translated = ids.par_iter().with_min_len(256).map(|id| translator.rules(*id));
         let (mut rules, mut foreign_files) = (Vec::<Rule>::new(), BTreeSet::new());
         for (id, own) in ids.iter().zip(all_in_order(translated)?).filter(|(_, own)| !own.is_empty()) {
             let (target, mut used) = (&graph[*id], Vec::new());
