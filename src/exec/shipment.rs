@@ -16,7 +16,6 @@ use super::python::PYTEST_PLUGIN;
 use super::tree::{Content, files_at};
 use super::{ActionErrand, Errand, Job, Setup};
 use crate::event::{Ending, Remoteness};
-
 use crate::plan::{OUTPUTS, ProgramKind, SetId, Test};
 use crate::process::Exit;
 use crate::{file, label};

@@ -133,6 +133,14 @@ pub fn ancestors(path: &str) -> impl Iterator<Item = &str> {
     std::iter::successors(Some(path), |path| (!path.is_empty()).then(|| parent(path))).skip(1)
 }
 
+/// Whether `name` is `pattern` with any text in the place of each `*`.
+pub fn fits_stars(pattern: &str, name: &str) -> bool {
+    let Some((before, last)) = pattern.rsplit_once('*') else { return pattern == name };
+    let mut pieces = before.split('*');
+    let rest = name.strip_prefix(pieces.next().unwrap_or_default()).and_then(|n| n.strip_suffix(last));
+    rest.and_then(|rest| pieces.try_fold(rest, |rest, piece| Some(rest.split_once(piece)?.1))).is_some()
+}
+
 fn check_name(name: &str) -> Result<()> {
     match flaw(name) {
         Some(flaw) => bail!("invalid target name {name:?}: {flaw}"),

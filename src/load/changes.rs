@@ -130,7 +130,6 @@ impl Workspace {
     fn is_changed(&self, path: &str, changed: &Changed) -> bool {
         let through_links = || {
             let mut inside = WalkDir::new(self.layout.locate(path)).follow_links(true).into_iter();
-
             // A link that has come to lead nowhere is an error of the walk.
             let mut count = crate::file::LinkCount::default();
             inside.any(|entry| {

@@ -7,7 +7,6 @@ use super::{Input, Plan, Program, ProgramKind};
 use crate::graph::{Attr, Graph, Kind, Target};
 use crate::label::{self, Label};
 use crate::load::Layout;
-
 use crate::suggest;
 
 /// What pytest reads from the folders above a test file, unasked.

@@ -12,7 +12,8 @@ use crate::suggest;
 
 impl Plan {
     /// Every test in a plan was selected when it was made, so here wildcards bring in `manual` ones.
-    pub fn select(&self, patterns: &[Pattern], filter: &Filter) -> Result<Vec<ActionId>> {
+    /// Returns those that `filter` admits, and those that it drops.
+    pub fn select(&self, patterns: &[Pattern], filter: &Filter) -> Result<(Vec<ActionId>, Vec<ActionId>)> {
         let mut chosen = vec![false; self.actions.len()];
         let index = Index::of(self);
         for pattern in patterns {
@@ -20,11 +21,13 @@ impl Plan {
                 chosen[id] = !pattern.negative;
             }
         }
-        let tests = self.tests().filter(|(id, test)| {
-            chosen[*id]
-                && filter.admits(&self.actions[*id].label, &test.tags, test.size, || test.backend.as_deref())
-        });
-        Ok(tests.map(|(id, _)| id).collect())
+        let (mut kept, mut dropped) = (Vec::new(), Vec::new());
+        for (id, test) in self.tests().filter(|(id, _)| chosen[*id]) {
+            let is_kept =
+                filter.admits(&self.actions[id].label, &test.tags, test.size, || test.backend.as_deref());
+            if is_kept { &mut kept } else { &mut dropped }.push(id);
+        }
+        Ok((kept, dropped))
     }
 }
 

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
-
 use serde::{Deserialize, Serialize};
 
 use crate::label::{self, Label};
@@ -34,7 +33,7 @@ pub struct Prebuilts {
 struct BuiltPattern {
     /// Whether it spans the packages below its own.
     goes_deeper: bool,
-    name: glob::Pattern,
+    name: String,
     built: BuiltFile,
 }
 
@@ -62,21 +61,9 @@ impl Prebuilts {
             );
         }
         let any = Label::parse(&format!("{}:_", below.unwrap_or(start)), "", own)?;
-        let mut pieces: Vec<String> =
-            if name == "all" { "*" } else { name }.split('*').map(glob::Pattern::escape).collect();
-        // To the crate, two stars in a row mean something else.
-        let last = pieces.len() - 1;
-        pieces = (0..)
-            .zip(pieces)
-            .filter(|(at, piece)| !piece.is_empty() || [0, last].contains(at))
-            .map(|(_, piece)| piece)
-            .collect();
+        let name = if name == "all" { "*" } else { name }.to_owned();
         self.by_package.entry(any.package().to_owned()).or_default().push(self.patterns.len());
-        self.patterns.push(BuiltPattern {
-            goes_deeper: below.is_some(),
-            name: glob::Pattern::new(&pieces.join("*"))?,
-            built,
-        });
+        self.patterns.push(BuiltPattern { goes_deeper: below.is_some(), name, built });
         Ok(())
     }
 
@@ -102,7 +89,7 @@ impl Prebuilts {
                 let BuiltPattern { goes_deeper, name, built } = &self.patterns[*at];
                 (*goes_deeper || start == folder)
                     && (is_built || built.file.is_none())
-                    && name.matches(label.name())
+                    && label::fits_stars(name, label.name())
             };
             self.by_package
                 .get(&package[..package.len() - folder.len() + start.len()])?

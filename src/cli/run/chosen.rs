@@ -7,7 +7,7 @@ use crate::cli::{Blame, Result, fail};
 use crate::emit::PLAN_FILE;
 use crate::event::Code;
 use crate::plan::{ActionId, Plan};
-use crate::spec::{Filter, Portion};
+use crate::spec::Portion;
 use crate::suggest;
 
 /// The tests to run, and the plan that has them.
@@ -43,10 +43,9 @@ pub fn from_file(path: &Path, select: &Select) -> Result<Chosen> {
     let backends = plan.backends();
     select
         .check_backends(backends.iter().copied(), |name| Err(suggest::unknown("backend", name, &backends)))?;
-    let mut tests = plan.select(&patterns, &select.filter(&plan.setting.lanes)?)?;
-    let dropped =
-        plan.select(&patterns, &Filter::default())?.into_iter().filter(|id| tests.binary_search(id).is_err());
+    let (mut tests, dropped) = plan.select(&patterns, &select.filter(&plan.setting.lanes)?)?;
     let dropped = dropped
+        .into_iter()
         .map(|id| &plan.actions[id])
         .filter(|action| action.test().is_some_and(|test| !test.is_always_excluded()));
     let mut portion = Portion { shard: None, left_out: dropped.map(|action| action.label.clone()).collect() };

@@ -51,10 +51,10 @@ impl Listings {
                 let entry = classify(layout, path, *is_folder);
                 found(path, entry);
                 if entry == Entry::Folder && !rest.is_empty() && !is_loop(layout, package, path) {
-                    Some(layout.locate(path))
-                        .filter(|path| path.is_symlink())
-                        .map(|link| links.add(&link))
-                        .transpose()?;
+                    let place = layout.locate(path);
+                    if place.is_symlink() {
+                        links.add(&place)?;
+                    }
                     open.push((path.clone(), rest));
                 }
             }

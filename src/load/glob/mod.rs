@@ -5,6 +5,7 @@ mod listings;
 use anyhow::{Result, bail};
 
 use super::Layout;
+use crate::label;
 use listings::Entry;
 pub use listings::Listings;
 
@@ -120,10 +121,7 @@ fn part_matches(part: &str, name: &str) -> bool {
     if part != "*" && name.starts_with('.') && !part.starts_with('.') {
         return false;
     }
-    let Some((before, last)) = part.rsplit_once('*') else { return part == name };
-    let mut pieces = before.split('*');
-    let rest = name.strip_prefix(pieces.next().unwrap_or_default()).and_then(|n| n.strip_suffix(last));
-    rest.and_then(|rest| pieces.try_fold(rest, |rest, piece| Some(rest.split_once(piece)?.1))).is_some()
+    label::fits_stars(part, name)
 }
 
 #[cfg(test)]
