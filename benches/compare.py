@@ -73,7 +73,8 @@ def bazel(rulegen: str, scratch: Path) -> None:
     starlark = Contender(
         "the floor, with the starlark crate", scratch, [program], counts("__target_backends__", 100)
     )
-    for packages, sources, rounds in [(200, 100, 7), (1, 20, 31)]:
+    # Bazel goes on getting faster for a hundred small queries.
+    for packages, sources, rounds in [(200, 100, 7), (1, 20, 301)]:
         tests = packages * sources * 5
         own = make_matrix(scratch / f"own{tests}", OWN_MACRO, packages, sources)
         ours = make_matrix(scratch / f"ours{tests}", OUR_MACRO, packages, sources)
