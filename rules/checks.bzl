@@ -86,7 +86,7 @@ def compare_entries(compare):
     """Turns `compare` into entries for `changes_by_cell`.
 
     Args:
-      compare: True, a dict of tolerances, or a list of such dicts, each perhaps with "when".
+      compare: True, a dict of tolerances, "allow_empty" and "void_dtype", or a list of such dicts, each perhaps with "when".
 
     Returns:
       The entries.

@@ -182,6 +182,11 @@ def e2e_test_suite(
     # A test_suite with no tests would stand for every test of the package.
     if not pairs:
         fail("the suite %r has no tests: no backend has a source" % name)
+
+    # A suite that leaves its backends to WORKSPACE or the run may get only the reference on some machines.
+    names_backends = backends != None or backends_to_srcs != None
+    if compares and names_backends and not [backend for backend, listed in matrix if listed and backend != reference_backend]:
+        fail("the suite %r has compare, but its only backend is the reference, %r; add another backend, or remove compare" % (name, reference_backend))
     common = _with_commands(kwargs, runner, compile)
     tags = _as_list("tags", tags or [])
     args = args if type(args) == "select" else _as_list("args", args or [])
@@ -226,7 +231,7 @@ def e2e_test_suite(
     entries += [(section, entry, section) for section, given in sections.items() for entry in _as_list(section, given or [])]
     entries += rulegen.expectations(name)
     if not compares and [entry for entry in overrides or [] if type(entry) == "dict" and "compare" in entry]:
-        fail("overrides sets tolerances, but the suite has no compare")
+        fail("overrides sets keys of compare, but the suite has no compare")
     axes = _as_dict("params", params or {}) | ({"mode": modes.keys()} if modes else {})
     variants = combinations(axes, pairs, for_matchers = bool(entries))
     changes, notes = changes_by_cell(entries, [

@@ -9,6 +9,14 @@ _MERGED = ["env", "requires"]
 # What can still change once a test has been given its device.
 _ON_A_DEVICE = ["args", "compile", "env", "timeout"]
 
+# The types that each key of `compare` may have, and how an error describes them.
+_COMPARE_KEYS = {
+    "allow_empty": (["bool"], "True or False"),
+    "atol": (["float", "int"], "a number"),
+    "rtol": (["float", "int"], "a number"),
+    "void_dtype": (["string"], "the name of a type, such as \"bfloat16\""),
+}
+
 # The keys that stand beside an entry's matcher.
 _OWN_KEYS = {
     "exclude": ["reason"],
@@ -28,6 +36,17 @@ def _matcher_and_rest(section, entry):
         return entry, {}
     return entry, {key: value for key, value in entry.items() if key in _OWN_KEYS[section]}
 
+def _check_compare(compare):
+    if type(compare) != "dict":
+        fail("overrides: compare must be a dict, got %r" % (compare,))
+    if "when" in compare:
+        fail("overrides: \"when\" goes beside \"compare\", not inside it")
+    rulegen.check_names("key of compare", compare.keys(), _COMPARE_KEYS.keys() + ["when"])
+    for key, value in compare.items():
+        types, wanted = _COMPARE_KEYS[key]
+        if value != None and type(value) not in types:
+            fail("compare: %s must be %s, got %r" % (key, wanted, value))
+
 def _changes(section, rest, device):
     """What an entry adds to the attributes of a cell that it matches."""
     when = {"when": device} if device else {}
@@ -37,7 +56,7 @@ def _changes(section, rest, device):
         return {"excluded" if section == "exclude" else section: [rest | when]}
     tolerances = {}
     if "compare" in rest:
-        rulegen.check_names("key of compare", rest["compare"].keys(), ["atol", "rtol", "when"])
+        _check_compare(rest["compare"])
         tolerances = {"compare": [rest["compare"] | when]}
         rest = {key: value for key, value in rest.items() if key != "compare"}
     for key in rest:

@@ -17,7 +17,7 @@ mod size;
 mod status;
 pub mod words;
 
-pub use check::{Examination, Tolerance, ToleranceEntry, TraceCheck};
+pub use check::{Examination, Tolerance, ToleranceEntry, TraceCheck, VoidDtype};
 pub use conduct::Conduct;
 pub use expectation::{Exclusion, Expectations, Failure, KnownFailure, Stage};
 pub use filter::{Filter, Signed, has_tag};

@@ -5,18 +5,18 @@ use std::fs::File;
 use std::io::{self, BufReader, Read, Seek};
 use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
-use npyz::{NpyHeader, Order};
+use anyhow::{Context, Result, ensure};
+use npyz::Order;
 use zip::ZipArchive;
 
-use super::elements::{self, Element};
+use super::elements;
+use super::header::Header;
 use super::tiles::{reversed, tiles, unravel};
 use super::{Differences, compare_bytes};
-use crate::limits::{ARRAY_HEADER, ARRAY_NESTING};
 use crate::spec::Tolerance;
 
 /// Small enough for the processor's cache.
-const CHUNK: u64 = 1 << 14;
+pub const CHUNK: u64 = 1 << 14;
 
 /// An array's data, after its header.
 trait Data: Read + Sized {
@@ -64,45 +64,23 @@ pub fn compare_npz(actual: &Path, wanted: &Path, tolerance: Tolerance) -> Result
     Ok(())
 }
 
-fn header(array: &mut impl Read) -> Result<NpyHeader> {
-    let mut start = [0; 12];
-    array.read_exact(&mut start)?;
-    // After the magic word come the version, and a length of two bytes or four.
-    let [_, _, _, _, _, _, version, _, a, b, c, d] = start;
-    let (text, length) = match version {
-        _ if !start.starts_with(b"\x93NUMPY") => (start.len(), 0),
-        ..=1 => (10, u32::from_le_bytes([a, b, 0, 0])),
-        _ => (12, u32::from_le_bytes([a, b, c, d])),
-    };
-    ensure!(length <= ARRAY_HEADER, "its header is longer than the limit of {ARRAY_HEADER} bytes");
-    let mut bytes = start.to_vec();
-    array.take((text + length as usize).saturating_sub(start.len()) as u64).read_to_end(&mut bytes)?;
-    // The parser's time doubles with each level.
-    let depths = bytes[text..].iter().scan(0usize, |depth, byte| {
-        *depth = (*depth + usize::from(b"([{".contains(byte))).saturating_sub(b")]}".contains(byte).into());
-        Some(*depth)
-    });
-    ensure!(
-        depths.max() <= Some(ARRAY_NESTING),
-        "its header is nested more deeply than the limit of {ARRAY_NESTING}"
-    );
-    Ok(NpyHeader::from_reader(&bytes[..])?)
-}
-
 fn compare(mut actual: impl Data, mut wanted: impl Data, tolerance: Tolerance) -> Result<()> {
-    let ours = header(&mut actual).context("it is no readable array")?;
-    let theirs = header(&mut wanted).context("the reference is no readable array")?;
-    let shape = theirs.shape();
-    ensure!(ours.shape() == shape, "its shape is {:?}, and the reference has {shape:?}", ours.shape());
-    let Some((own, other)) = Element::of(&ours.dtype()).zip(Element::of(&theirs.dtype())) else {
-        let [own, other] = [&ours, &theirs]
-            .map(|header| format!("{} in {:?} order", header.dtype().descr(), header.order()));
-        ensure!(own == other, "it is stored as {own}, and the reference as {other}");
-        return compare_bytes(actual, wanted);
+    let ours = Header::read(&mut actual).context("it is no readable array")?;
+    let theirs = Header::read(&mut wanted).context("the reference is no readable array")?;
+    let shape = &theirs.shape[..];
+    ensure!(ours.shape == shape, "its shape is {:?}, and the reference has {shape:?}", ours.shape);
+    let own = ours.element(tolerance.void_dtype)?;
+    let other = theirs.element(tolerance.void_dtype).context("in the reference")?;
+    let Some((own, other)) = own.zip(other) else {
+        let hint = match tolerance.void_dtype.is_none() && (ours.is_void() || theirs.is_void()) {
+            true => "; to compare raw bytes as bfloat16 or float8 numbers, set void_dtype in compare",
+            false => "",
+        };
+        let [own, other] = [&ours, &theirs].map(Header::storage);
+        ensure!(own == other, "it is stored as {own}, and the reference as {other}{hint}");
+        return compare_bytes(actual, wanted).map_err(|error| anyhow::anyhow!("{error}{hint}"));
     };
-    let Some(count) = shape.iter().try_fold(1u64, |count, size| count.checked_mul(*size)) else {
-        bail!("its shape is absurd")
-    };
+    let count = theirs.count()?;
     let mut differences = Differences::default();
     let mut hold = |a: &mut [u8], b: &mut [u8], index: &dyn Fn(usize) -> Vec<u64>| {
         own.make_little_endian(a);
@@ -115,7 +93,7 @@ fn compare(mut actual: impl Data, mut wanted: impl Data, tolerance: Tolerance) -
             &mut differences,
         );
     };
-    let [is_fortran, other_is_fortran] = [&ours, &theirs].map(|header| header.order() == Order::Fortran);
+    let [is_fortran, other_is_fortran] = [&ours, &theirs].map(|header| header.order == Order::Fortran);
     let is_over = if is_fortran == other_is_fortran || count == 0 {
         let (mut a, mut b) = (Vec::new(), Vec::new());
 

@@ -3,14 +3,16 @@
 use half::f16;
 use npyz::{DType, Endianness, TypeChar};
 
-use super::{Differences, allowance, beyond, excess};
-use crate::spec::Tolerance;
+use super::{Differences, allowance, beyond, excess, small_floats};
+use crate::spec::{Tolerance, VoidDtype};
 
 #[derive(Clone, Copy, PartialEq)]
 pub struct Element {
     kind: TypeChar,
     pub size: usize,
     big_endian: bool,
+    /// Set for a float that is none of numpy's own.
+    small: Option<VoidDtype>,
 }
 
 impl Element {
@@ -27,7 +29,28 @@ impl Element {
             kind,
             size,
             big_endian: plain.endianness() == Endianness::Big,
+            small: None,
         })
+    }
+
+    /// Raw bytes that hold floats of the type `named`, if they have its size.
+    pub fn of_void(dtype: &DType, named: VoidDtype) -> Option<Element> {
+        let DType::Plain(plain) = dtype else { return None };
+        (plain.type_char() == TypeChar::RawData && plain.size_field() == named.size() as u64).then_some(
+            Element {
+                kind: TypeChar::Float,
+                size: named.size(),
+                big_endian: plain.endianness() == Endianness::Big,
+                small: Some(named),
+            },
+        )
+    }
+
+    /// Whether every element of a little-endian run is NaN. A complex one is if either part is.
+    pub fn are_all_nan(self, bytes: &[u8]) -> bool {
+        self.reals(bytes)
+            .chunks(self.size / self.part_size())
+            .all(|parts| parts.iter().any(|part| part.is_nan()))
     }
 
     fn is_integer(self) -> bool {
@@ -39,9 +62,14 @@ impl Element {
         if self.kind == TypeChar::Complex { self.size / 2 } else { self.size }
     }
 
-    /// The size of the smallest float that numpy would take for it.
+    /// The size of the smallest float that numpy would take for it. bfloat16 and float8 count as float32,
+    /// since they would round the tolerances themselves too coarsely.
     fn precision(self) -> usize {
-        if self.is_integer() { self.size * 2 } else { self.part_size() }
+        match self.small {
+            Some(_) => 4,
+            None if self.is_integer() => self.size * 2,
+            None => self.part_size(),
+        }
     }
 
     pub fn make_little_endian(self, bytes: &mut [u8]) {
@@ -61,6 +89,9 @@ impl Element {
     fn reals(self, bytes: &[u8]) -> Vec<f64> {
         fn each<const N: usize>(bytes: &[u8], read: impl Fn([u8; N]) -> f64) -> Vec<f64> {
             bytes.as_chunks().0.iter().copied().map(read).collect()
+        }
+        if let Some(dtype) = self.small {
+            return small_floats::decode(dtype, bytes);
         }
         match self.part_size() {
             _ if self.is_integer() => {
@@ -114,7 +145,7 @@ pub fn compare(
     differences: &mut Differences,
 ) {
     differences.compared += (actual.len() / ours.size) as u64;
-    if (ours.kind, ours.size) == (theirs.kind, theirs.size) && actual == wanted {
+    if (ours.kind, ours.size, ours.small) == (theirs.kind, theirs.size, theirs.small) && actual == wanted {
         return;
     }
     let pair =

@@ -1,8 +1,11 @@
 //! Compares what a test wrote with what its reference wrote.
 
 mod arrays;
+mod content;
 mod elements;
+mod header;
 mod json;
+mod small_floats;
 mod text;
 mod tiles;
 
@@ -11,8 +14,9 @@ use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 
+use self::content::Content;
 use crate::spec::Tolerance;
 
 /// Both lists hold each file's name and path, sorted.
@@ -21,11 +25,6 @@ pub fn compare_folders(
     wanted: &[(String, PathBuf)],
     tolerance: Tolerance,
 ) -> Vec<String> {
-    if actual.is_empty() && wanted.is_empty() {
-        return vec![
-            "neither the test nor its reference wrote a file into TEST_UNDECLARED_OUTPUTS_DIR".to_owned(),
-        ];
-    }
     let find =
         |files: &[(String, PathBuf)], name: &String| files.binary_search_by(|(own, _)| own.cmp(name)).ok();
     let extra = actual.iter().filter(|(name, _)| find(wanted, name).is_none());
@@ -35,17 +34,64 @@ pub fn compare_folders(
             .err()
             .map(|error| format!("{name}: {error:#}")),
     };
-    wanted.iter().filter_map(compare).chain(extra.map(|(name, _)| format!("{name} is extra"))).collect()
+    let mut objections: Vec<String> =
+        wanted.iter().filter_map(compare).chain(extra.map(|(name, _)| format!("{name} is extra"))).collect();
+    if objections.is_empty() && !tolerance.allow_empty {
+        objections.extend(require_content(actual, tolerance).err().map(|error| format!("{error:#}")));
+    }
+    objections
+}
+
+/// The files match the reference's, so one side is enough. Reading stops at the first real value.
+fn require_content(files: &[(String, PathBuf)], tolerance: Tolerance) -> Result<()> {
+    const SHOWN: usize = 5;
+    let mut findings = Vec::new();
+    for (name, path) in files {
+        let content = super::reading(name, || content::of_file(path, tolerance.void_dtype));
+        let finding = match content.with_context(|| name.clone())? {
+            Content::Words | Content::Numbers => return Ok(()),
+            Content::Nothing => "has no values",
+            Content::Nans => "has no number but NaN",
+            Content::LikelyNans => "has raw bytes that look like NaN, and no void_dtype says what they are",
+        };
+        findings.push(format!("{name} {finding}"));
+    }
+    let why = match findings.len() {
+        0 => "neither the test nor its reference wrote a file into TEST_UNDECLARED_OUTPUTS_DIR".to_owned(),
+        1..=SHOWN => findings.join(", "),
+        all => format!("{}, and so on for {} more", findings[..SHOWN].join(", "), all - SHOWN),
+    };
+    bail!("there is nothing to compare: {why}; if that is intended, set \"allow_empty\": True in compare")
+}
+
+enum Format {
+    Npy,
+    Npz,
+    Json,
+    Text,
+    Bytes,
+}
+
+impl Format {
+    fn of(path: &Path) -> Result<Format> {
+        Ok(match path.extension().and_then(|extension| extension.to_str()) {
+            Some("npy") => Format::Npy,
+            Some("npz") => Format::Npz,
+            Some("json") => Format::Json,
+            _ if text::is_text(path)? => Format::Text,
+            _ => Format::Bytes,
+        })
+    }
 }
 
 fn compare_files(actual: &Path, wanted: &Path, tolerance: Tolerance) -> Result<()> {
-    match wanted.extension().and_then(|extension| extension.to_str()) {
-        Some("npy") => arrays::compare_npy(actual, wanted, tolerance),
-        Some("npz") => arrays::compare_npz(actual, wanted, tolerance),
-        Some("json") => compare_bytes(File::open(actual)?, File::open(wanted)?)
+    match Format::of(wanted)? {
+        Format::Npy => arrays::compare_npy(actual, wanted, tolerance),
+        Format::Npz => arrays::compare_npz(actual, wanted, tolerance),
+        Format::Json => compare_bytes(File::open(actual)?, File::open(wanted)?)
             .or_else(|_| json::compare(actual, wanted, tolerance)),
-        _ if text::is_text(wanted)? => text::compare(actual, wanted, tolerance),
-        _ => compare_bytes(File::open(actual)?, File::open(wanted)?),
+        Format::Text => text::compare(actual, wanted, tolerance),
+        Format::Bytes => compare_bytes(File::open(actual)?, File::open(wanted)?),
     }
 }
 
@@ -81,7 +127,7 @@ fn excess(actual: f64, wanted: f64, tolerance: Tolerance, round: impl Fn(f64) ->
 
 /// How far a value may be from a reference of that size.
 #[inline(always)]
-fn allowance(size: f64, Tolerance { atol, rtol }: Tolerance, round: impl Fn(f64) -> f64) -> f64 {
+fn allowance(size: f64, Tolerance { atol, rtol, .. }: Tolerance, round: impl Fn(f64) -> f64) -> f64 {
     round(round(atol) + round(round(rtol) * size))
 }
 
@@ -128,7 +174,7 @@ impl Differences {
         }
     }
 
-    fn verdict(self, Tolerance { atol, rtol }: Tolerance) -> Result<()> {
+    fn verdict(self, Tolerance { atol, rtol, .. }: Tolerance) -> Result<()> {
         let Differences { compared, count, worst: Some((_, worst)) } = self else { return Ok(()) };
         bail!("{count} of {compared} elements differ (atol={atol:?}, rtol={rtol:?}); the worst is at {worst}")
     }

@@ -12,7 +12,7 @@ use super::{Differences, excess_of_text};
 use crate::spec::Tolerance;
 
 /// Digits inside a word, such as a hash or "x86", are no number.
-static NUMBER: LazyLock<Regex> = LazyLock::new(|| {
+pub static NUMBER: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"(?i-u)[-+]?(?:(?:\b\d+\.\d*|\B\.\d+|\b\d+)e[-+]?\d+\b|\b\d+\.\d*|\B\.\d+|\b(?:\d+|nan|inf|infinity)\b)").expect("a valid pattern")
 });
 

@@ -53,8 +53,9 @@ impl Lowering<'_> {
             judging.examinations.push((when, examination));
         }
         if let [reference] = target.labels(Attr::Reference) {
-            let tolerances: Vec<ToleranceEntry> =
-                serde_json::from_str(target.text(Attr::Compare).unwrap_or("[]")).context("in compare")?;
+            // Through a value, so that an error gives no line and column of text that the user never wrote.
+            let entries: Value = serde_json::from_str(target.text(Attr::Compare).unwrap_or("[]"))?;
+            let tolerances: Vec<ToleranceEntry> = serde_json::from_value(entries).context("in compare")?;
             let mut numbers = tolerances.iter().flat_map(|entry| [entry.atol, entry.rtol]).flatten();
             ensure!(numbers.all(|number| number >= 0.0), "in compare: a tolerance cannot be negative");
             let (known, reference) = (self.plan.actions.len(), self.action(graph.linked(reference))?);
