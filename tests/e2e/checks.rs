@@ -111,7 +111,140 @@ fn perfetto_and_chrome_traces_are_counted_alike() {
         .map(|(arguments, objection)| (format!("check.trace('{file}', {arguments})"), objection))
     };
     let damaged = [("check.trace('cut.proto')".to_owned(), "no readable Perfetto trace")];
-    hold(&ws, "t.py", &[&of("*.pftrace")[..], &of("t.json"), &damaged].concat());
+    let results = hold(&ws, "t.py", &[&of("*.pftrace")[..], &of("t.json"), &damaged].concat());
+    for encoding in ["t", "zstd", "nested", "legacy", "bundle"] {
+        let objection = format!(" {encoding}.pftrace: \"decode\" occurs 3 times");
+        results.has(":c2__t__target_backends__cpu", "failed", &objection);
+    }
+}
+
+#[test]
+fn legacy_events_nest_by_thread_or_by_id() {
+    let ws = Workspace::new();
+    ws.file("t.py", include_str!("../data/make_odd_traces.py"));
+    let labels = "labels = ['typed', 'complete', 'mark', 'global', 'other thread', 'outer', 'inner', 'other id', 'old', 'step', 'flow']";
+    let numbers = "counts = [1, 1, 1, 1, 1, 1, 1, 1, 2, 1, 0], depths = [0, 1, 2, 0, 0, 0, 1, 0, 0, 1, 1]";
+    hold(
+        &ws,
+        "t.py",
+        &[
+            (format!("check.trace('phases', {labels}, {numbers})"), ""),
+            ("check.trace('phases', labels = ['complete'], counts = [0])".to_owned(), "occurs 1 times"),
+        ],
+    );
+}
+
+#[test]
+fn a_packet_that_cannot_be_read_is_refused_and_an_ordinary_one_is_not() {
+    let ws = Workspace::new();
+    ws.file("t.py", include_str!("../data/make_odd_traces.py"));
+    let cases = [
+        ("ordinary", ""),
+        ("ordinary.json", ""),
+        ("gpu", "packet 2: rulegen cannot read its gpu_render_stage_event"),
+        ("future", "does not know its field 500"),
+        ("atrace", "cannot read its ftrace_events"),
+        ("type", "track event of type 5"),
+        ("no-type", "neither a type nor a phase"),
+        ("phase", "the phase \"Z\""),
+        ("name", "interned string 7"),
+        ("category", "interned string 8"),
+        ("delta", "no thread descriptor"),
+        ("no-id", "async event has no id"),
+        ("no-track", "counter value without a track"),
+        ("no-descriptor", "counter track 4 has no descriptor"),
+        ("bundled-json", "legacy_json_trace"),
+        ("bundled-name", "string table has no entry 3"),
+        ("zstd-junk", "in its zstd data"),
+        ("zstd-cut", "in its zstd data"),
+        ("zstd-changed", "checksum is wrong"),
+        ("zlib-cut", "in its zlib data"),
+        ("zlib-tail", "in its zlib data"),
+        ("deep", "limit of 4"),
+        ("phase.json", "the phase \"Z\""),
+        ("system.json", "systemTraceEvents"),
+    ];
+    let check = |name| format!("check.trace('odd/{name}', labels = ['main'], counts = [1])");
+    hold(&ws, "t.py", &cases.map(|(name, objection)| (check(name), objection)));
+}
+
+/// Writes the rules as `NAME.json`, and gives the check that uses them.
+fn sqlite_check(ws: &Workspace, name: &str, rule: serde_json::Value) -> String {
+    ws.file(&format!("{name}.json"), json!({"required_tables": [rule]}).to_string());
+    format!("check.sqlite('a.db', rules = ['{name}.json'])")
+}
+
+const MAKE_DATABASE: &str = r#"import os, sqlite3
+sqlite3.connect(os.environ['TEST_UNDECLARED_OUTPUTS_DIR'] + '/a.db').executescript('''
+create table k(status, "a ""b"" `c`"); insert into k values ('error', 'say "x"');
+create view errors as select * from k where status = "error";''')"#;
+
+#[test]
+fn a_name_in_double_quotes_must_be_a_column() {
+    let ws = Workspace::new();
+    ws.file("t.py", MAKE_DATABASE);
+    let mut number = 0;
+    let cases = [
+        (r#"select count(*) + 1 from k where "state" = 'error'"#, "no such column: state"),
+        (r#"select count(*) from errors where status = "error""#, "a string needs single quotes"),
+        ("select count(*) -- it's\n from k /* ' */ where \"state\" != ''", "no such column: state"),
+        (r#"select 0, count(*) as "count" from "errors" where "status" = 'error'"#, ""),
+        (r#"select count(*) from k where "a ""b"" `c`" = 'say "x"' and [a "b" `c`] != ''"#, ""),
+    ]
+    .map(|(query, objection)| {
+        number += 1;
+        let rule = json!({"name": "errors", "validation_queries": [{"query": query, "expected_result": 1}]});
+        (sqlite_check(&ws, &number.to_string(), rule), objection)
+    });
+    hold(&ws, "t.py", &cases);
+}
+
+#[test]
+fn a_query_is_skipped_only_if_amd_smi_says_that_no_gpu_has_its_metric() {
+    let mut ws = Workspace::new();
+    let percent = json!({"value": 0, "unit": "%"});
+    let usage = json!({"gpu_data": [
+        {"gpu": 0, "usage": "N/A"},
+        {"gpu": 1, "usage": {"gfx_activity": percent, "mm_activity": "N/A", "jpeg_activity": ["N/A"],
+            "vcn_activity": ["N/A"], "vcn_busy": {"xcp_0": ["N/A", percent]}}},
+    ]});
+    let links = json!({"xgmi_metric": [[{"gpu": 0, "link_metrics": {"link_type": "PCIE", "bit_rate": 32}}]]});
+    ws.file("t.py", MAKE_DATABASE).script(
+        "bin/amd-smi",
+        &format!(
+            "case $* in 'metric -u --json') echo '{usage}';; 'xgmi --json') echo '{links}';; *) exit 1;; esac"
+        ),
+    );
+    let wrong = |metric| json!({"query": "select 1", "expected_result": 2, "requires": metric});
+    let right = json!({"query": "select 1", "expected_result": 1});
+    let case = |metric, objection| {
+        (
+            sqlite_check(&ws, metric, json!({"name": "k", "validation_queries": [wrong(metric), right]})),
+            objection,
+        )
+    };
+    let alone = [wrong("mm_activity")];
+    let cases = [
+        case("mm_activity", ""),
+        case("jpeg_activity", ""),
+        case("xgmi", ""),
+        case("gfx_activity", "got 1, wanted == 2"),
+        case("busy", "got 1, wanted == 2"),
+        case("vcn_activity", "got 1, wanted == 2"),
+        case("umc_activity", "does not mention it"),
+        case("temp", "`amd-smi metric -t --json` fails"),
+        case("mm_activty", "did you mean \"mm_activity\""),
+        (
+            sqlite_check(&ws, "alone", json!({"name": "k", "validation_queries": alone})),
+            "nothing was checked",
+        ),
+        (sqlite_check(&ws, "rows", json!({"name": "k", "min_rows": 1, "validation_queries": alone})), ""),
+        (sqlite_check(&ws, "table", json!({"name": "gone", "requires": "mm_activity"})), "no table gone"),
+    ];
+    ws.env.insert("PATH", format!("{}/bin:{}", ws.root.display(), ws.env["PATH"]));
+    hold(&ws, "t.py", &cases);
+    ws.script("bin/amd-smi", "echo no driver");
+    hold(&ws, "t.py", &[(cases[0].0.clone(), "prints no JSON")]);
 }
 
 #[test]

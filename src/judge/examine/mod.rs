@@ -2,9 +2,12 @@
 //! process of their own, under the test's timeout.
 
 mod chrome;
+mod metrics;
 mod packets;
 mod perfetto;
+mod phase;
 mod sqlite;
+mod stream;
 mod trace;
 
 use std::path::{Path, PathBuf};
@@ -12,6 +15,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow};
 use serde::{Deserialize, Serialize};
 
+use self::metrics::Metrics;
 use super::compare::compare_folders;
 use super::reading;
 use super::search::first_match;
@@ -46,7 +50,7 @@ impl Dossier {
         // Listed before any check, since SQLite may put files beside a database.
         let listing = files_in(self.outputs.as_deref());
         let own = || listing.as_deref().map_err(|error| anyhow!("{error:#}"));
-        let mut all = Vec::new();
+        let (mut all, metrics) = (Vec::new(), Metrics::default());
         let mut note = |what: &str, found: Result<Vec<String>>| {
             let found = found.unwrap_or_else(|error| vec![format!("{error:#}")]);
             let line = |objection: &String| {
@@ -61,7 +65,10 @@ impl Dossier {
                 }
                 Examination::Sqlite { file, rules } => {
                     let rules = sqlite::read_rules(rules)?;
-                    note("check.sqlite", of_files(own(), file, |path| sqlite::objections(path, &rules)))
+                    note(
+                        "check.sqlite",
+                        of_files(own(), file, |path| sqlite::objections(path, &rules, &metrics)),
+                    )
                 }
                 Examination::Trace(check) => {
                     note("check.trace", of_files(own(), &check.file, |path| trace::objections(path, check)))

@@ -1,15 +1,21 @@
 //! Holds a SQLite database against rules in the format of ROCm's profiler tests.
 
+use std::borrow::Cow;
 use std::cmp::Ordering;
+use std::collections::BTreeSet;
 use std::path::Path;
+use std::sync::LazyLock;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
+use regex::{Captures, Regex};
+use rusqlite::config::DbConfig;
 use rusqlite::types::Value;
 use rusqlite::{Connection, ErrorCode, OpenFlags};
 use serde::Deserialize;
 use serde_json::{Map, Value as Json};
 
+use super::metrics::{Metrics, Support};
 use crate::{file, limits, suggest};
 
 #[derive(Deserialize)]
@@ -42,6 +48,8 @@ struct Query {
     error_message: String,
     #[serde(default)]
     comparison: Comparison,
+    /// A metric of AMD's GPUs. The query is skipped on a machine that lacks it.
+    requires: Option<String>,
     #[serde(flatten)]
     others: Map<String, Json>,
 }
@@ -59,7 +67,7 @@ enum Comparison {
 }
 
 /// ROCm's files have more keys than these, so another is refused only if it looks like a slip.
-const KEYS: [&str; 8] = [
+const KEYS: [&str; 9] = [
     "name",
     "name_prefix",
     "required_columns",
@@ -68,6 +76,7 @@ const KEYS: [&str; 8] = [
     "expected_result",
     "error_message",
     "comparison",
+    "requires",
 ];
 
 pub fn read_rules(paths: &[String]) -> Result<Vec<TableRule>> {
@@ -91,7 +100,7 @@ pub fn read_rules(paths: &[String]) -> Result<Vec<TableRule>> {
     Ok(all)
 }
 
-pub fn objections(database: &Path, rules: &[TableRule]) -> Result<Vec<String>> {
+pub fn objections(database: &Path, rules: &[TableRule], metrics: &Metrics) -> Result<Vec<String>> {
     // Even read-only, SQLite makes files beside a database in WAL mode, unless it is called immutable.
     let is_whole =
         ["-wal", "-journal"].iter().all(|end| !Path::new(&format!("{}{end}", database.display())).exists());
@@ -101,6 +110,8 @@ pub fn objections(database: &Path, rules: &[TableRule]) -> Result<Vec<String>> {
     // An attached database would be open to writing.
     connection.pragma_update(None, "query_only", true)?;
     connection.pragma_update(None, "hard_heap_limit", limits::CHECK_MEMORY as i64)?;
+    // The database's own views may have strings in double quotes. For the rules' queries, see `with_strict_names`.
+    connection.set_db_config(DbConfig::SQLITE_DBCONFIG_DQS_DML, true)?;
     let tables = texts(
         &connection,
         "SELECT name FROM sqlite_master WHERE type IN ('table', 'view') ORDER BY name",
@@ -117,31 +128,73 @@ pub fn objections(database: &Path, rules: &[TableRule]) -> Result<Vec<String>> {
                 .push(format!("there is no table {}", rule.name.clone().unwrap_or(format!("{prefix}*"))));
         }
         for table in tables.iter().filter(is_meant) {
-            let found =
-                of_table(&mut connection, table, rule).unwrap_or_else(|error| vec![format!("{error:#}")]);
+            let found = of_table(&mut connection, table, rule, metrics)
+                .unwrap_or_else(|error| vec![format!("{error:#}")]);
             objections.extend(found.iter().map(|objection| format!("table {table}: {objection}")));
         }
     }
+    let queries = || rules.iter().flat_map(|rule| &rule.validation_queries);
+    let asks_more = |rule: &TableRule| {
+        !rule.required_columns.is_empty() || (rule.min_rows.is_some() && rule.fewest_rows() > 0)
+    };
+    if queries().next().is_some()
+        && queries().all(|query| query.is_skipped(metrics))
+        && !rules.iter().any(asks_more)
+    {
+        let lacking: BTreeSet<&str> = queries().filter_map(|query| query.requires.as_deref()).collect();
+        objections.push(format!(
+            "nothing was checked: every query requires a metric that no GPU here has ({})",
+            Vec::from_iter(lacking).join(", ")
+        ));
+    }
     Ok(objections)
+}
+
+impl TableRule {
+    fn fewest_rows(&self) -> i64 {
+        self.min_rows.as_ref().and_then(serde_json::Number::as_f64).map_or(1, |rows| rows.ceil() as i64)
+    }
+}
+
+impl Query {
+    fn is_skipped(&self, metrics: &Metrics) -> bool {
+        self.requires.as_ref().is_some_and(|name| matches!(metrics.support(name), Support::Absent))
+    }
+
+    /// The end of an objection, if the query ran only because its requirement could not be looked up.
+    fn doubt(&self, metrics: &Metrics) -> String {
+        match self.requires.as_ref().map(|name| (name, metrics.support(name))) {
+            Some((name, Support::Unknown(why))) => {
+                format!(" (it requires {name:?}, and was not skipped because {why})")
+            }
+            _ => String::new(),
+        }
+    }
 }
 
 fn texts(connection: &Connection, query: &str, parameters: impl rusqlite::Params) -> Result<Vec<String>> {
     Ok(connection.prepare(query)?.query_map(parameters, |row| row.get(0))?.collect::<Result<_, _>>()?)
 }
 
-fn of_table(connection: &mut Connection, table: &str, rule: &TableRule) -> Result<Vec<String>> {
+fn of_table(
+    connection: &mut Connection,
+    table: &str,
+    rule: &TableRule,
+    metrics: &Metrics,
+) -> Result<Vec<String>> {
     let columns = texts(connection, "SELECT name FROM pragma_table_info(?)", [table])?;
     let missing = rule.required_columns.iter().filter(|column| !columns.contains(column));
     let mut objections: Vec<String> = missing.map(|column| format!("it has no column {column}")).collect();
     // The name comes from the database, which the test wrote.
     let quoted = format!("\"{}\"", table.replace('"', "\"\""));
     let rows = value_of(connection, &format!("SELECT COUNT(*) FROM {quoted}"))?.as_i64().unwrap_or(0);
-    let fewest =
-        rule.min_rows.as_ref().and_then(serde_json::Number::as_f64).map_or(1, |rows| rows.ceil() as i64);
+    let fewest = rule.fewest_rows();
     objections.extend((rows < fewest).then(|| format!("it has {rows} rows, and needs {fewest}")));
     let is_plain = table.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-    for query in &rule.validation_queries {
+    for query in rule.validation_queries.iter().filter(|query| !query.is_skipped(metrics)) {
+        let doubt = query.doubt(metrics);
         let Query { description, error_message, expected_result, comparison, .. } = query;
+        let description = if description.is_empty() { "a query" } else { description };
         match value_of(
             connection,
             &query.query.replace("{table_name}", if is_plain { table } else { &quoted }),
@@ -149,12 +202,26 @@ fn of_table(connection: &mut Connection, table: &str, rule: &TableRule) -> Resul
             Ok(value) if comparison.holds(&value, expected_result) => {}
             Ok(value) => {
                 let wanted = format!("{} {expected_result}", comparison.sign());
-                objections.push(format!("{description}: {error_message} (got {value}, wanted {wanted})"));
+                objections
+                    .push(format!("{description}: {error_message} (got {value}, wanted {wanted}){doubt}"));
             }
-            Err(error) => objections.push(format!("{description}, in {}: {error}", rule.file)),
+            Err(error) => objections.push(format!("{description}, in {}: {error}{doubt}", rule.file)),
         }
     }
     Ok(objections)
+}
+
+/// SQLite reads a double-quoted name that is no column as a string, but never one in backticks.
+/// Its switch for this would also break the views of the database.
+fn with_strict_names(query: &str) -> Cow<'_, str> {
+    static QUOTED: LazyLock<Regex> = LazyLock::new(|| {
+        let others = r"'[^']*'|`[^`]*`|\[[^\]]*\]|--[^\n]*|(?s:/\*.*?(?:\*/|$))";
+        Regex::new(&format!(r#"{others}|"((?:[^"]|"")*)""#)).expect("a valid pattern")
+    });
+    QUOTED.replace_all(query, |found: &Captures| match found.get(1) {
+        Some(name) => format!("`{}`", name.as_str().replace("\"\"", "\"").replace('`', "``")),
+        None => found[0].to_owned(),
+    })
 }
 
 /// After this many steps, SQLite asks whether to go on.
@@ -170,7 +237,14 @@ fn value_of(connection: &mut Connection, query: &str) -> Result<Json> {
             left == 0
         }),
     )?;
-    let mut statement = connection.prepare(query)?;
+    let mut statement = connection.prepare(&with_strict_names(query)).map_err(|error| {
+        let hint = if connection.prepare(query).is_ok() { "; a string needs single quotes" } else { "" };
+        match error {
+            // Its own text would show the query with the backticks.
+            rusqlite::Error::SqlInputError { msg, .. } => anyhow!("{msg} in {query}{hint}"),
+            error => anyhow!("{error}{hint}"),
+        }
+    })?;
     ensure!(statement.readonly(), "a query cannot write");
     let column = statement.column_index("count").unwrap_or(0);
     let mut rows = statement.query([])?;
