@@ -34,6 +34,7 @@ _PASSED_ON = [
     "env_inherit",
     "fixtures",
     "flaky",
+    "hermetic",
     "local",
     "requires",
     "shard_count",

@@ -31,6 +31,11 @@ pub enum Event<'a> {
         label: &'a Label,
         attempt: &'a Attempt,
     },
+    /// An attempt does not count, and is made again.
+    Repeated {
+        label: &'a Label,
+        reason: &'a str,
+    },
     TeardownFailed {
         reason: &'a str,
         log: Option<&'a Path>,
@@ -55,12 +60,21 @@ pub struct Ending {
     pub xml: Option<PathBuf>,
     pub outputs: Option<PathBuf>,
     pub lapse: Option<Lapse>,
+    pub interference: Option<Interference>,
     /// The worker's process id, if a fixture's set-up has left processes running under it.
     pub server: Option<i32>,
     /// Whether the worker takes no more jobs.
     pub is_last: bool,
     #[serde(skip)]
     pub remote: Option<Remoteness>,
+}
+
+/// A change to an input that other jobs have too. The ending's `exit` names the file.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Interference {
+    /// The job can be repeated with copies of its own.
+    ChangedSharedCopy,
+    ChangedOriginal,
 }
 
 /// What only an ending on a fleet has.
@@ -133,6 +147,9 @@ pub struct Outcome {
     pub cached: bool,
     /// Whether `exclude` or `include` leaves it out. With `--run-excluded` it has still been tried.
     pub excluded: bool,
+    /// Whether the caller chose among its cases, so that a pass does not stand for the whole test.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub filtered: bool,
     /// The log of the attempt that decided the status.
     pub log: Option<PathBuf>,
     pub attempts: Vec<Attempt>,
@@ -233,6 +250,7 @@ impl Ending {
             xml: None,
             outputs: None,
             lapse: None,
+            interference: None,
             server: None,
             is_last: false,
             remote: None,
@@ -256,6 +274,7 @@ impl Outcome {
             duration_s: 0.0,
             cached: false,
             excluded: false,
+            filtered: false,
             log: None,
             attempts: Vec::new(),
             fault: None,
@@ -289,6 +308,9 @@ impl Outcome {
         let Outcome { label, reason, fault, .. } = by;
         let (status, reason, fault) = match by.status {
             status if status == Status::Cancelled || fault.is_some() => (status, reason.clone(), *fault),
+            Status::Skipped if by.genrule => {
+                (Status::Skipped, format!("the genrule {label} is skipped: {reason}"), None)
+            }
             _ if by.genrule => {
                 (Status::Error, format!("the genrule {label} failed: {reason}"), Some(Fault::Genrule))
             }

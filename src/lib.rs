@@ -14,7 +14,9 @@ mod suggest; // "Did you mean" for misspelt names.
 
 mod memo; // Work that is done once for many threads.
 
-mod file; // Reading users' text, replacing files whole.
+mod file; // Reading users' text, replacing and removing files.
+
+mod filters; // The variables and arguments that make a framework run less.
 
 mod git; // The revision, and what has changed since another.
 

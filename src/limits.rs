@@ -9,6 +9,10 @@ pub const XML_REPORT: u64 = 256 << 20;
 /// Bytes and levels of the header of a `.npy` array.
 pub const ARRAY_HEADER: u32 = 65_535;
 pub const ARRAY_NESTING: usize = 12;
+/// Bytes of an input that is copied where the file system has no reflinks.
+pub const COPIED_INPUT: u64 = 256 << 20;
+/// Bytes of a log, unless `--max-log-size` says otherwise.
+pub const LOG: u64 = 1 << 30;
 /// Bytes that a probe prints.
 pub const PROBE_ANSWER: u64 = 16 << 20;
 

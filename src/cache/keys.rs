@@ -1,31 +1,24 @@
 //! Works out an action's key: a digest of all that its result is known to depend on.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::ffi::OsString;
-use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::path::PathBuf;
+use std::time::SystemTime;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use blake3::Hasher;
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
 use super::Store;
 use super::digests::Digest;
-use crate::device::{CALLER_MASKS, Decision, Device, Machine};
+use super::environment::{self, Listing};
+use crate::device::{Decision, Device, Machine, Needs};
 use crate::exec::{self, Setup};
 use crate::plan::{ActionId, Input, Plan, ProgramKind, SetId, Test, Text};
 use crate::spec::Conduct;
 
 pub type Key = blake3::Hash;
-
-/// The inherited variables that choose programs and libraries, or steer a framework or a driver.
-const VARIABLES: [&str; 13] = [
-    "PATH", "LD_", "PYTHON", "PYTEST_", "GTEST_", "CUDA_", "NVIDIA_", "HIP_", "HSA_", "ROC", "AMD_", "VK_",
-    "MESA_",
-];
-
-const ASK_PYTHON: &str = "import sys; print(sys.executable, *filter(None, sys.path), sep='\\n')";
 
 pub struct Keys<'a> {
     plan: &'a Plan,
@@ -33,11 +26,15 @@ pub struct Keys<'a> {
     setup: &'a Setup,
     store: &'a Store,
     /// What is the same for every action, and for every test.
-    of_run: Option<[Key; 2]>,
+    of_run: Option<Option<[Key; 2]>>,
     /// The command line's settings for tests that are not in `setup`.
     settings: String,
     /// The values of the variables that `--test_env` names. Genrules inherit them too.
     inherited: &'a [Option<OsString>],
+    reports: &'a [PathBuf],
+    began: SystemTime,
+    python: Listing,
+    checkout: Option<Option<(Key, Listing)>>,
     actions: FxHashMap<ActionId, Option<Key>>,
     sets: FxHashMap<SetId, (Key, Vec<Digest>)>,
     tools: FxHashMap<String, Option<Digest>>,
@@ -51,9 +48,26 @@ impl<'a> Keys<'a> {
         store: &'a Store,
         settings: String,
         inherited: &'a [Option<OsString>],
+        reports: &'a [PathBuf],
     ) -> Keys<'a> {
-        let (actions, sets, tools) = Default::default();
-        Keys { plan, machine, setup, store, of_run: None, settings, inherited, actions, sets, tools }
+        let (of_run, python, checkout, actions, sets, tools) = Default::default();
+        let began = SystemTime::now();
+        Keys {
+            plan,
+            machine,
+            setup,
+            store,
+            of_run,
+            settings,
+            inherited,
+            reports,
+            began,
+            python,
+            checkout,
+            actions,
+            sets,
+            tools,
+        }
     }
 
     /// Its genrules must have ended. It has no key if it is never cached, or if an input is missing.
@@ -75,17 +89,22 @@ impl<'a> Keys<'a> {
         sets.sort_unstable_by_key(|(id, _)| *id);
         for (id, (key, digests)) in sets {
             let mut inner = self.plan.file_sets[id].iter().filter_map(Input::set);
-            if inner.all(|set| self.sets.contains_key(&set)) && digests.iter().all(Digest::still_holds) {
+            if inner.all(|set| self.sets.contains_key(&set))
+                && digests.iter().all(|digest| self.is_current(digest))
+            {
                 self.sets.insert(id, (key, digests));
             }
         }
-        let tools_hold = self.tools.values().flatten().all(Digest::still_holds);
+        let tools_hold = self.tools.values().flatten().all(Digest::still_holds) && still_holds(&self.python);
+        let checkout_holds = self.checkout.iter().flatten().all(|(_, listing)| still_holds(listing));
         let mut ids: Vec<ActionId> = self.actions.keys().copied().collect();
         ids.sort_unstable();
         for id in ids {
             let action = &self.plan.actions[id];
             let mut used = action.used();
-            let holds = tools_hold && action.inputs.iter().all(|set| self.sets.contains_key(set));
+            let holds = tools_hold
+                && (checkout_holds || action.test().is_none_or(|test| test.hermetic))
+                && action.inputs.iter().all(|set| self.sets.contains_key(set));
             if !holds || used.any(|used| self.actions.get(&used).is_none_or(Option::is_none)) {
                 self.actions.insert(id, None);
             }
@@ -94,9 +113,18 @@ impl<'a> Keys<'a> {
 
     /// Whether the inputs of one action are still as they were for its key.
     pub fn holds(&self, id: ActionId) -> bool {
-        let holds =
-            |set| self.sets.get(set).is_some_and(|(_, digests)| digests.iter().all(Digest::still_holds));
-        self.plan.sets_from(&self.plan.actions[id].inputs, |_| false).iter().all(holds)
+        let holds = |set| {
+            self.sets
+                .get(set)
+                .is_some_and(|(_, digests)| digests.iter().all(|digest| self.is_current(digest)))
+        };
+        still_holds(&self.python)
+            && self.plan.sets_from(&self.plan.actions[id].inputs, |_| false).iter().all(holds)
+    }
+
+    /// A worker may have copied a source before its digest was taken, so it must be older than the run.
+    fn is_current(&self, digest: &Digest) -> bool {
+        digest.still_holds() && (digest.is_in(&self.setup.generated) || !digest.has_changed_since(self.began))
     }
 
     fn work_out(&mut self, id: ActionId) -> Result<Key> {
@@ -107,8 +135,18 @@ impl<'a> Keys<'a> {
         {
             bail!("it is never cached");
         }
-        let of_run = self.of_run.map_or_else(|| self.of_run(), Ok)?;
-        hasher.update(self.of_run.insert(of_run)[usize::from(step.is_some())].as_bytes());
+        let of_run = self.of_run.unwrap_or_else(|| self.of_run().ok());
+        hasher.update(
+            self.of_run.insert(of_run).context("the run has no key")?[usize::from(step.is_some())].as_bytes(),
+        );
+        if step.is_some_and(|step| !step.hermetic) {
+            hasher.update(self.of_checkout().context("a file of the workspace cannot be read")?.as_bytes());
+        }
+        let is_remote = step.is_some_and(|step| step.is_remote(self.machine));
+        serde_json::to_writer(
+            &mut hasher,
+            &self.kinds_of_devices(action.needs().map(|needs| &**needs), is_remote)?,
+        )?;
         // Numbers mean nothing outside of this plan.
         serde_json::to_writer(&mut hasher, &(&action.label, action.renumbered(|_| 0, |_| 0).work))?;
         self.learn_sets(&action.inputs)?;
@@ -123,13 +161,9 @@ impl<'a> Keys<'a> {
         Ok(hasher.finalize())
     }
 
-    fn add_step(&mut self, step: &Test, hasher: &mut Hasher) -> Result<()> {
-        let inherited: Vec<_> = step.env_inherit.iter().map(|name| std::env::var_os(&**name)).collect();
-        let candidates = match step
-            .needs
-            .as_deref()
-            .map(|needs| self.machine.decide_at(needs, step.is_remote(self.machine)))
-        {
+    /// Of the devices that an action could get.
+    fn kinds_of_devices(&self, needs: Option<&Needs>, is_remote: bool) -> Result<BTreeSet<String>> {
+        let candidates = match needs.map(|needs| self.machine.decide_at(needs, is_remote)) {
             Some(Decision::Run(candidates)) => candidates,
             Some(_) => bail!("its devices are not here"),
             None => Vec::new(),
@@ -138,8 +172,12 @@ impl<'a> Keys<'a> {
         let kind = |Device { name, model, vendor, arch, driver_version, software, .. }: &Device| {
             format!("{:?}", (model.as_ref().unwrap_or(name), vendor, arch, driver_version, software))
         };
-        let kinds: BTreeSet<String> = candidates.iter().map(|at| kind(&self.machine.devices[*at])).collect();
-        serde_json::to_writer(&mut *hasher, &(inherited, kinds))?;
+        Ok(candidates.iter().map(|at| kind(&self.machine.devices[*at])).collect())
+    }
+
+    fn add_step(&mut self, step: &Test, hasher: &mut Hasher) -> Result<()> {
+        let inherited: Vec<_> = step.env_inherit.iter().map(|name| std::env::var_os(&**name)).collect();
+        serde_json::to_writer(&mut *hasher, &inherited)?;
         let checks = step.judging.iter().flat_map(|judging| &judging.commands).map(|(_, command)| command);
         let others = step.compile.iter().chain(&step.wrapper).map(|other| &**other).chain(checks);
         for (program, first) in others
@@ -200,16 +238,18 @@ impl<'a> Keys<'a> {
 
     fn of_run(&mut self) -> Result<[Key; 2]> {
         let Setup { test_args, test_env, test_filter, run_under, workspace, .. } = self.setup;
-        let matters = |name: &str| {
-            VARIABLES.iter().any(|start| name.starts_with(start)) && !CALLER_MASKS.contains(&name)
-        };
-        let variables = std::env::vars_os().filter(|(name, _)| matters(&name.to_string_lossy()));
-        let variables: BTreeMap<_, _> = variables.collect();
+        self.python = environment::python(test_env, self.reports, self.store)?;
         let mut hasher = Hasher::new();
         hasher.update(
             format!(
                 "{:?}",
-                (env!("CARGO_PKG_VERSION"), workspace, variables, self.inherited, self.of_python())
+                (
+                    env!("CARGO_PKG_VERSION"),
+                    workspace,
+                    environment::variables(),
+                    self.inherited,
+                    key_of(&self.python)
+                )
             )
             .as_bytes(),
         );
@@ -229,32 +269,28 @@ impl<'a> Keys<'a> {
         Ok([of_genrules, hasher.finalize()])
     }
 
-    /// The interpreter, and the lists of files that pip keeps for the packages that it can import.
-    fn of_python(&self) -> Vec<(String, Option<Key>)> {
-        let asked = exec::interpreter().ok().and_then(|python| {
-            Command::new(python)
-                .args(["-c", ASK_PYTHON])
-                .current_dir("/")
-                .stdin(Stdio::null())
-                .stderr(Stdio::null())
-                .output()
-                .ok()
-        });
-        let answer =
-            asked.map(|output| String::from_utf8_lossy(&output.stdout).into_owned()).unwrap_or_default();
-        let inside = |folder: &str| {
-            Path::new(folder).read_dir().into_iter().flatten().flatten().map(|entry| entry.path())
-        };
-        let mut paths: Vec<PathBuf> =
-            answer.lines().skip(1).flat_map(inside).filter(|path| !path.ends_with("__pycache__")).collect();
-        paths.sort();
-        let describe = |path: &PathBuf, file: &Path| {
-            (
-                path.file_name().unwrap_or_default().to_string_lossy().into_owned(),
-                Digest::of(file, self.store).ok().map(|digest| digest.hash),
-            )
-        };
-        let program = answer.lines().take(1).map(PathBuf::from).map(|path| describe(&path, &path));
-        program.chain(paths.iter().map(|path| describe(path, &path.join("RECORD")))).collect()
+    /// Of every file of the workspace, for a test that is not hermetic.
+    fn of_checkout(&mut self) -> Option<Key> {
+        let root = &self.setup.root;
+        if self.checkout.is_none() {
+            let listing = environment::files_in(root, root, self.reports, self.store).ok();
+            self.checkout = Some(listing.map(|listing| (key_of(&listing), listing)));
+        }
+        Some(self.checkout.as_ref()?.as_ref()?.0)
     }
+}
+
+fn key_of(listing: &Listing) -> Key {
+    let mut hasher = Hasher::new();
+    for (name, digest) in listing {
+        hasher
+            .update(name.as_bytes())
+            .update(b"\0")
+            .update(digest.as_ref().map_or(&[0; 32], |digest| digest.hash.as_bytes()));
+    }
+    hasher.finalize()
+}
+
+fn still_holds(listing: &Listing) -> bool {
+    listing.iter().flat_map(|(_, digest)| digest).all(Digest::still_holds)
 }

@@ -1,6 +1,7 @@
 //! Keeps passes and outputs under a key of all that could change them.
 
 mod digests;
+mod environment;
 mod keys;
 mod store;
 

@@ -4,6 +4,7 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use super::chore::Chore;
+use super::devices::Devices;
 use super::flags::{Require, Select};
 use super::paths::{check_folder, resolve};
 use super::{Blame, Result, fail, print};
@@ -21,6 +22,8 @@ pub struct Args {
     #[command(flatten)]
     select: Select,
     #[command(flatten)]
+    devices: Devices,
+    #[command(flatten)]
     require: Require,
 }
 
@@ -36,8 +39,13 @@ pub fn bundle(args: Args) -> Result {
         return fail(Code::NothingRan, "no test was selected, so nothing was written");
     }
     check_folder(&folder, root)?;
+    if let Some(action) = plan.actions.iter().find(|action| action.test().is_some_and(|test| !test.hermetic))
+    {
+        let cause = "has hermetic = False, and so needs the checkout, which a bundle does not hold";
+        return fail(Code::Usage, format!("{0} {cause}; leave it out with `-- -{0}`", action.label));
+    }
 
-    let chore = Chore::new(root, &plan)?;
+    let chore = Chore::new(root, &plan, &args.devices)?;
     let genrules: Vec<usize> =
         (0..plan.actions.len()).filter(|id| plan.actions[*id].genrule().is_some()).collect();
     let mut terminal = Terminal::for_step(TestOutput::Errors);

@@ -8,6 +8,7 @@ use anyhow::Context;
 use super::{Blame, Result, print};
 use crate::event::Code;
 use crate::load::{Layout, OUTPUT_FOLDER};
+use crate::report::Kind;
 use crate::run;
 
 #[derive(clap::Args)]
@@ -25,11 +26,20 @@ pub fn clean(args: Args) -> Result {
         .map_or_else(|| Layout::find(&here).map(|layout| layout.root), Ok)?
         .join(OUTPUT_FOLDER);
     let was_there = output.symlink_metadata().is_ok();
-    run::remove_output_folder(&output)
+    let left = run::remove_output_folder(&output, Kind::is_any_at)
         .with_context(|| format!("cannot remove {}", output.display()))
         .blame(Code::Machine)?;
     print(|out| {
-        writeln!(out, "{} {}.", if was_there { "Removed" } else { "There is no" }, output.display())
+        if left.is_empty() {
+            return writeln!(
+                out,
+                "{} {}.",
+                if was_there { "Removed" } else { "There is no" },
+                output.display()
+            );
+        }
+        writeln!(out, "Removed rulegen's files from {}. These hold others, and are left:", output.display())?;
+        left.iter().try_for_each(|path| writeln!(out, "  {}", path.display()))
     })?;
     Ok(Code::Success)
 }

@@ -110,7 +110,7 @@ pub fn emit(args: Args) -> Result {
         Format::Ninja => {
             emit::ninja(&emission, &own_arguments(&args, &workspace, &folder)?, &layout.consulted())?
         }
-        Format::Ctest => emit::ctest(&emission)?,
+        Format::Ctest => emit::ctest(&emission, &own_arguments(&args, &workspace, &folder)?)?,
         Format::Plan => emit::plan_file(&emission)?,
     };
     let records = if args.in_place { WRAPPER_FOLDER } else { "" }.to_owned();
@@ -176,8 +176,12 @@ fn select(args: &Args, workspace: &Workspace) -> Result<Selection> {
 /// The arguments that emit the same again, from the output folder.
 fn own_arguments(args: &Args, workspace: &Workspace, folder: &Path) -> Result<Vec<String>> {
     let root = &workspace.layout.root;
-    let mut arguments =
-        vec!["-C".to_owned(), relative(root, folder)?, "emit".into(), "--format=ninja".into()];
+    let mut arguments = vec![
+        "-C".to_owned(),
+        relative(root, folder)?,
+        "emit".into(),
+        format!("--format={}", args.format.name()),
+    ];
     arguments.push(format!("--out={}", relative(folder, root)?));
     arguments.extend(args.cache.then(|| "--cache".into()));
     if args.only_runnable {

@@ -12,7 +12,7 @@ use crate::event::{Code, Fault, Outcome, Record};
 use crate::exec::Setup;
 use crate::plan::{BazelTest, Plan, Setting, StepsHeader};
 use crate::report::{Circumstances, Results, Terminal, TestOutput};
-use crate::run::{self, History, Options, Run, StepRun};
+use crate::run::{self, History, Options, Run, Stale, StepRun};
 use crate::spec::{Portion, Status};
 use crate::suggest;
 use crate::{file, git, judge};
@@ -53,9 +53,13 @@ pub fn exec(args: Args) -> Result {
 }
 
 fn under_ninja_or_ctest(args: &Args, path: &Path) -> Result {
-    if args.begin {
-        StepRun::begin(path).blame(Code::Machine)?;
-    }
+    let begun = run::begin(path, args.begin);
+    let code = if begun.as_ref().is_err_and(|error| error.is::<Stale>()) {
+        Code::Definitions
+    } else {
+        Code::Machine
+    };
+    let has_begun = begun.blame(code)?;
     let mut run = StepRun::open(path, enabled_backends())?;
     let header = &run.steps.header;
     if let Some(name) = run.backends.iter().find(|name| !header.backends.contains(*name)) {
@@ -65,6 +69,9 @@ fn under_ninja_or_ctest(args: &Args, path: &Path) -> Result {
     let mut prober = args.devices.prober(&header.root, &header.setting.drivers)?;
     prober.shared = Some(run.folder.join("probes"));
     let mut terminal = Terminal::for_step(TestOutput::Errors);
+    if has_begun {
+        terminal.note_dropped_variables(&[]);
+    }
     match args.at {
         _ if args.begin => Ok(Code::Success),
         Some(at) if !args.verdict => {
@@ -93,6 +100,7 @@ fn under_ninja_or_ctest(args: &Args, path: &Path) -> Result {
             results.part_of = path.file_name().filter(|_| results.tests.len() < *tests).map(PathBuf::from);
             let json = results.json()?;
             file::replace(&StepRun::results_in(&run.steps.folder), json.as_bytes()).blame(Code::Machine)?;
+            run.tidy();
             run.store().iter().for_each(|store| store.trim());
             Ok(verdict.code)
         }
@@ -123,17 +131,19 @@ fn under_bazel(args: &Args) -> Result {
     let scratch =
         tempfile::tempdir_in(std::env::var_os("TEST_TMPDIR").map_or_else(std::env::temp_dir, PathBuf::from))
             .context("cannot make a scratch folder")
-            .blame(Code::Machine)?;
+            .blame(Code::Machine)?
+            .keep();
     let setup = Setup {
+        workspace: root.file_name().unwrap_or_default().to_string_lossy().into_owned(),
         generated: root.clone(),
         root,
-        scratch: scratch.path().to_owned(),
+        scratch: scratch.clone(),
         test_args: args.args.clone(),
         stream: true,
         under_bazel: true,
         ..Setup::default()
     };
-    let options = Options { setup, jobs: Some(1), logs: scratch.path().join("logs"), ..Options::default() };
+    let options = Options { setup, jobs: Some(1), logs: scratch.join("logs"), ..Options::default() };
     let run = Run {
         plan: &plan,
         prober: &prober,
@@ -145,6 +155,7 @@ fn under_bazel(args: &Args) -> Result {
     let mut terminal = Terminal::for_step(TestOutput::Streamed);
     let record = run::execute(&run, &[id], &mut |event| terminal.show(event)).blame(Code::Machine)?;
     hand_back(&record).context("cannot give the outputs to Bazel").blame(Code::Machine)?;
+    crate::exec::remove_scratch(&scratch);
     match code_of(&record) {
         Code::Skipped => {
             let tags = plan.tags_to_avoid(test, &machine);

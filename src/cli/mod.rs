@@ -3,6 +3,7 @@
 mod accept;
 mod audit;
 mod bundle;
+mod changed;
 mod chore;
 mod clean;
 mod complete;
@@ -126,6 +127,7 @@ fn fail<T>(code: Code, message: impl std::fmt::Display) -> Result<T> {
 }
 
 pub fn main() -> ExitCode {
+    process::reset_inherited_signals();
     let cli = Cli::parse();
     let outcome = match &cli.command {
         // These evaluate no Starlark, and start often.

@@ -2,15 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::Context;
-
 use super::{Blame, Result, fail};
 use crate::event::Code;
-use crate::git;
-use crate::graph::{Attr, Target, TargetId};
-use crate::label::{self, Label};
+use crate::graph::TargetId;
+use crate::label::Label;
 use crate::load::{OUTPUT_FOLDER, Selection, Workspace};
-use crate::plan::{self, ActionId, Plan};
+use crate::plan::{ActionId, Plan};
 use crate::run::Failures;
 use crate::spec::{Extent, Portion, Shard};
 
@@ -44,16 +41,8 @@ impl Narrow {
         let Selection { graph, rules, portion } = selection;
 
         if let Some(revision) = &self.changed_since {
-            let files = git::changed_since(&workspace.layout.root, revision)
-                .context("--changed-since")
-                .blame(Code::Usage)?;
             workspace.link(graph, tests.clone())?;
-            let of_pytest = |test: &Target| match test.source().filter(|_| test.get(Attr::Runner).is_some()) {
-                Some(source) => plan::pytest_candidates(label::parent(&source.path())).collect(),
-                None => Vec::new(),
-            };
-            let affected = workspace.affected(graph, &files, of_pytest);
-            tests.retain(|id| affected.contains(id));
+            super::changed::keep_affected(workspace, graph, revision, &mut tests)?;
         }
         let graph = &*graph;
         portion.shard = self

@@ -10,7 +10,7 @@ use super::{Blame, Result, print};
 use crate::device::{CPU_DRIVERS, Decision, Driver, Needs};
 use crate::event::Code;
 use crate::label::Pattern;
-use crate::load::{Layout, Workspace};
+use crate::load::{Layout, Options, Workspace};
 use crate::process::Signals;
 use crate::spec::Filter;
 use crate::{plan, report};
@@ -29,8 +29,8 @@ pub struct Args {
 
 pub fn probe(args: Args) -> Result {
     let here = std::env::current_dir().blame(Code::Machine)?;
-    let workspace =
-        Layout::root_above(&here).map(|root| Workspace::open(root, Default::default())).transpose()?;
+    let options = Options { skips_inventories: true, ..Options::default() };
+    let workspace = Layout::root_above(&here).map(|root| Workspace::open(root, options)).transpose()?;
     let drivers = workspace.as_ref().map(|workspace| workspace.settings.drivers.clone()).unwrap_or_default();
     let root = workspace.as_ref().map_or(&here, |workspace| &workspace.layout.root);
     let interrupts = Signals::interrupts().blame(Code::Machine)?;

@@ -34,7 +34,10 @@ pub fn read_all(paths: &[PathBuf]) -> Result<Vec<Results>> {
 
 pub fn report(args: Args) -> Result {
     args.files.check()?;
-    let (runs, baseline) = (read_all(&args.inputs)?, read_all(&args.baseline)?);
+    args.files.check_inputs(args.inputs.iter().chain(&args.baseline).map(|path| Results::file_at(path)))?;
+    args.files.mark_unfinished(None);
+    let read = || Ok((read_all(&args.inputs)?, read_all(&args.baseline)?));
+    let (runs, baseline) = read().inspect_err(|failure| args.files.write_failure(failure, None))?;
     let mut merge = Merge::new(&runs, &args.lanes);
     if args.fail_if_never_run {
         merge.fail_if_never_run();

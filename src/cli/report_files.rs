@@ -1,14 +1,16 @@
 //! The files that `run` and `report` can write.
 
+use std::fs::File;
+use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, anyhow, ensure};
 
 use super::paths::resolve;
-use super::{Blame, Result, fail};
+use super::{Blame, Failure, Result, fail};
 use crate::event::Code;
-use crate::file;
-use crate::report::{self, Merge};
+use crate::file::{self, Stamp};
+use crate::report::{Kind, Merge, Results};
 
 #[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Reports")]
@@ -41,50 +43,127 @@ fn parse_file(text: &str) -> anyhow::Result<PathBuf> {
     Ok(text.into())
 }
 
+/// The earlier reports that [`Files::mark_unfinished`] has replaced. They can be read while they are open.
+pub struct Replaced(Vec<(PathBuf, File)>);
+
 impl Files {
-    pub fn is_empty(&self) -> bool {
-        [&self.results, &self.junit, &self.html, &self.markdown].iter().all(|path| path.is_none())
+    fn all(&self) -> impl Iterator<Item = (Kind, &Path)> {
+        let paths = [&self.results, &self.junit, &self.html, &self.markdown];
+        Kind::ALL.into_iter().zip(paths).filter_map(|(kind, path)| Some((kind, path.as_deref()?)))
     }
 
-    /// A report must not take the place of the results that it could be made from again.
+    fn regular(&self) -> impl Iterator<Item = (Kind, &Path)> {
+        self.all().filter(|(_, path)| !is_stream(path))
+    }
+
+    /// Absolute, and without links.
+    pub fn paths(&self) -> Result<Vec<PathBuf>> {
+        self.regular().map(|(_, path)| resolve(path)).collect()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.all().next().is_none()
+    }
+
+    /// Refuses a file that holds anything but an earlier report of the same kind.
     pub fn check(&self) -> Result<()> {
-        let all = [&self.results, &self.junit, &self.html, &self.markdown].into_iter().flatten();
-        let all: Vec<PathBuf> =
-            all.filter(|path| !is_stream(path)).map(|path| resolve(path)).collect::<Result<_>>()?;
+        let all = self.paths()?;
         if let Some(at) = (1..all.len()).find(|at| all[..*at].contains(&all[*at])) {
             return fail(Code::Usage, format!("{} is given for two reports", all[at].display()));
         }
-        let is_results =
-            |path: &&PathBuf| path.is_file() && path.extension().is_some_and(|ending| ending == "json");
-        match [&self.junit, &self.html, &self.markdown].into_iter().flatten().find(is_results) {
-            Some(path) => fail(
-                Code::Usage,
-                format!("the report would replace {}; give it a file of its own", path.display()),
-            ),
-            None => Ok(()),
-        }
+        self.regular().try_for_each(|(kind, path)| check_content(kind, path)).blame(Code::Usage)
     }
 
-    /// One file that cannot be written does not cost the others.
+    /// Refuses a file that is one of `inputs`, or lies in one of them.
+    pub fn check_inputs(&self, inputs: impl IntoIterator<Item = PathBuf>) -> Result<()> {
+        let id = |path: &Path| path.metadata().ok().map(|meta| Stamp::from(&meta).id);
+        let mut taken = Vec::new();
+        for (kind, path) in self.regular().filter(|(_, path)| path.exists()) {
+            taken.extend(resolve(path)?.ancestors().filter_map(id).map(|place| (place, kind, path)));
+        }
+        for input in inputs.into_iter().take_while(|_| !taken.is_empty()).filter_map(|input| id(&input)) {
+            if let Some((_, kind, path)) = taken.iter().find(|(place, ..)| *place == input) {
+                let (flag, path) = (kind.flag(), path.display());
+                let message =
+                    format!("{flag} would replace {path}, an input of this command; name another file");
+                return fail(Code::Usage, message);
+            }
+        }
+        Ok(())
+    }
+
+    /// Replaces earlier reports by ones that say that the command did not finish. If it is killed, those stay.
+    pub fn mark_unfinished(&self, lane: Option<String>) -> Replaced {
+        let earlier: Vec<_> = self.regular().filter(|(_, path)| has_content(path)).collect();
+        let opened =
+            earlier.iter().filter_map(|(_, path)| Some((path.to_path_buf(), File::open(path).ok()?)));
+        let replaced = Replaced(opened.collect());
+        let error = anyhow!("the run did not finish: it was killed, or is still going on");
+        if !earlier.is_empty() {
+            write_failure(earlier.into_iter(), &Failure { code: Code::Interrupted, error }, lane);
+        }
+        replaced
+    }
+
+    /// Writes the reports of a run that could not be made.
+    pub fn write_failure(&self, failure: &Failure, lane: Option<String>) {
+        write_failure(self.all(), failure, lane);
+    }
+
     pub fn write(&self, merge: &Merge, results: &dyn Fn() -> anyhow::Result<String>) -> Result<()> {
-        let makers: [(_, &dyn Fn() -> anyhow::Result<String>); 4] = [
-            (&self.results, results),
-            (&self.junit, &|| report::junit(merge)),
-            (&self.html, &|| report::html(merge)),
-            (&self.markdown, &|| Ok(report::markdown(merge))),
-        ];
-        let written: Vec<_> = makers
-            .into_iter()
-            .filter_map(|(path, make)| path.as_ref().map(|path| write(path, &make()?)))
-            .collect();
-        written.into_iter().collect::<anyhow::Result<()>>().blame(Code::Machine)
+        write_all(self.all(), merge, results).blame(Code::Machine)
     }
 }
 
-fn write(path: &Path, text: &str) -> anyhow::Result<()> {
-    if is_stream(path) {
-        return std::fs::write(path, text).with_context(|| format!("cannot write {}", path.display()));
+impl Replaced {
+    pub fn restore(self) -> anyhow::Result<()> {
+        for (path, mut earlier) in self.0 {
+            let mut bytes = Vec::new();
+            earlier.read_to_end(&mut bytes)?;
+            file::replace(&path.canonicalize()?, &bytes)?;
+        }
+        Ok(())
     }
+}
+
+fn has_content(path: &Path) -> bool {
+    path.metadata().is_ok_and(|meta| meta.len() > 0)
+}
+
+fn check_content(kind: Kind, path: &Path) -> anyhow::Result<()> {
+    let (flag, shown) = (kind.flag(), path.display());
+    ensure!(
+        !has_content(path) || kind.is_at(path),
+        "{flag} would replace {shown}, which {flag} did not write; name another file, or remove this one"
+    );
+    Ok(())
+}
+
+fn write_failure<'a>(files: impl Iterator<Item = (Kind, &'a Path)>, failure: &Failure, lane: Option<String>) {
+    let results = Results::of_failure(failure.code, &failure.error, lane);
+    let _ = write_all(files, &Merge::of_one(&results, failure.code), &|| results.json());
+}
+
+/// One file that cannot be written does not cost the others.
+fn write_all<'a>(
+    files: impl Iterator<Item = (Kind, &'a Path)>,
+    merge: &Merge,
+    results: &dyn Fn() -> anyhow::Result<String>,
+) -> anyhow::Result<()> {
+    let written: Vec<_> =
+        files.map(|(kind, path)| write(kind, path, &kind.render(merge, results)?)).collect();
+    written.into_iter().collect()
+}
+
+fn write(kind: Kind, path: &Path, text: &str) -> anyhow::Result<()> {
+    if is_stream(path) {
+        // Opening /dev/stdout in any other way would empty the file that it is redirected to.
+        let stream = File::options().append(true).create(true).open(path);
+        let written = stream.and_then(|mut stream| stream.write_all(text.as_bytes()));
+        return written.with_context(|| format!("cannot write {}", path.display()));
+    }
+    // Something else may have been saved there while the tests ran.
+    check_content(kind, path)?;
     // A link stays, and what it leads to is replaced.
     file::replace(&path.canonicalize().unwrap_or(path.to_owned()), text.as_bytes())
 }

@@ -67,11 +67,25 @@ impl Device {
     }
 
     /// Everything that another process may know this device by. MIG slices share their address.
-    pub fn aliases(&self) -> Vec<String> {
+    ///
+    /// What selects it counts too if it `is_listed` in an inventory, or has no other mark. A driver's own
+    /// index does not, since each container and each batch job counts its GPUs from 0.
+    pub fn aliases(&self, is_listed: bool) -> Vec<String> {
         let is_slice = self.drivers.values().chain(&self.model).any(|text| text.contains("MIG"));
-        let others = self.uuid.iter().chain(self.pci.iter().filter(|_| !is_slice));
-        let identity = self.identity();
-        [&identity].into_iter().chain(others.filter(|other| **other != identity)).cloned().collect()
+        let marks = self.uuid.iter().chain(self.pci.iter().filter(|_| !is_slice)).cloned();
+        let has_selectors = is_listed || (self.uuid.is_none() && self.pci.is_none());
+        let selectors = self.drivers.iter().filter(|(_, selector)| has_selectors && !selector.is_empty());
+        let selectors = selectors.map(|(driver, selector)| match uuid_digits(selector) {
+            digits if digits.len() == 32 => digits,
+            _ => format!("{driver}={selector}"),
+        });
+        let mut aliases = vec![self.identity()];
+        for alias in marks.chain(selectors) {
+            if !aliases.contains(&alias) {
+                aliases.push(alias);
+            }
+        }
+        aliases
     }
 
     /// The name, with a warning if it is no real GPU.

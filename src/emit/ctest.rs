@@ -8,10 +8,11 @@ use super::{Emission, Files, commented};
 use crate::plan::ActionId;
 use crate::spec::Conduct;
 
-pub fn ctest(emission: &Emission) -> Result<Files> {
+/// `arguments` are those that emit this again.
+pub fn ctest(emission: &Emission, arguments: &[String]) -> Result<Files> {
     let Emission { plan, templates, .. } = emission;
     let (steps, members) = rayon::join(
-        || Steps::new(emission),
+        || Steps::new(emission, arguments),
         || {
             let members = plan
                 .suites
@@ -45,8 +46,8 @@ pub fn ctest(emission: &Emission) -> Result<Files> {
                 let conduct = Conduct::of(&test.tags)?;
                 if conduct.exclusive {
                     set("RUN_SERIAL", "ON");
-                } else if conduct.slots > 1 {
-                    set("PROCESSORS", &conduct.slots.to_string());
+                } else if conduct.slots() > 1 {
+                    set("PROCESSORS", &conduct.slots().to_string());
                 }
             }
         }

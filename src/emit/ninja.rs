@@ -17,7 +17,7 @@ pub const NINJA_FILE: &str = "build.ninja";
 /// `regenerate` holds the arguments that emit this again; `definitions` are what that reads.
 pub fn ninja(emission: &Emission, regenerate: &[String], definitions: &BTreeSet<String>) -> Result<Files> {
     let Emission { plan, templates, root, .. } = emission;
-    let mut steps = Steps::new(emission)?;
+    let mut steps = Steps::new(emission, &[])?;
     let of_action = templates.stencil("ninja-action", ["step", "after", "at", "label"])?;
     let of_target = templates.stencil("ninja-target", ["target", "verdict", "steps", "at"])?;
     let spaced = |ids: &[ActionId]| {

@@ -20,7 +20,10 @@ pub struct Steps {
 }
 
 impl Steps {
-    pub fn new<'a>(Emission { plan, root, cache, .. }: &Emission<'a>) -> Result<Steps> {
+    pub fn new<'a>(
+        Emission { plan, root, cache, .. }: &Emission<'a>,
+        emitted_by: &[String],
+    ) -> Result<Steps> {
         let mut steps = Steps::default();
         let header = StepsHeader {
             comment: NOTICE.to_owned(),
@@ -28,6 +31,7 @@ impl Steps {
             root: root.into(),
             setting: plan.setting.clone(),
             cache: *cache,
+            emitted_by: emitted_by.to_vec(),
             tests: plan.tests().count(),
             backends: plan.backends().into_iter().map(str::to_owned).collect(),
         };

@@ -6,29 +6,24 @@ use std::ffi::OsString;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail};
+use rustc_hash::FxHashSet;
 
-use super::places::{Places, REMOTE_PYTHON, REMOTE_ROOT, shell_word};
-use super::tree::Content;
+use super::files::Content;
+use super::places::{Places, REMOTE_PYTHON, REMOTE_ROOT, REMOTE_TMP, shell_word};
 use super::{ActionErrand, RESULT, Role, Setup, python};
 use crate::file;
-use crate::plan::{BazelTest, OUTPUTS, Program, ProgramKind, Test};
+use crate::filters::{self, Cleaned};
+use crate::plan::{BazelTest, Genrule, OUTPUTS, Program, ProgramKind, Test};
+use crate::spec::Conduct;
 
-/// Inherited from a run around this one, these would make a test leave out cases.
-const NOT_INHERITED: [&str; 11] = [
-    "GTEST_SHARD_INDEX",
-    "GTEST_SHARD_STATUS_FILE",
-    "GTEST_TOTAL_SHARDS",
-    "RUNFILES_MANIFEST_FILE",
-    "RUNFILES_MANIFEST_ONLY",
-    "TESTBRIDGE_TEST_ONLY",
-    "TEST_RANDOM_SEED",
-    "TEST_RUN_NUMBER",
-    "TEST_SHARD_INDEX",
-    "TEST_SHARD_STATUS_FILE",
-    "TEST_TOTAL_SHARDS",
-];
+/// A run around this one may have set these. They are about that run's test.
+const NOT_INHERITED: [&str; 4] =
+    ["RUNFILES_MANIFEST_FILE", "RUNFILES_MANIFEST_ONLY", "TEST_RANDOM_SEED", "TEST_RUN_NUMBER"];
+
+pub const THREADS: &str = "OMP_NUM_THREADS";
 
 pub struct Commands {
     pub setup: Setup,
@@ -40,11 +35,21 @@ pub struct Commands {
     pub libraries: Vec<PathBuf>,
     /// Only for a remote worker, whose tree is not here: where the action's programs lie.
     pub origins: Option<BTreeMap<String, PathBuf>>,
+    /// A free port for the current action.
+    pub port: Option<u16>,
+    /// Only if the current action is not hermetic: the sources that it declares.
+    pub in_checkout: Option<FxHashSet<String>>,
+    /// The caller's variables that actions do not inherit as they are.
+    cleaned: BTreeMap<String, Cleaned>,
 }
 
 impl Commands {
     pub fn new(setup: Setup, places: Places, scratch: &Path) -> Commands {
         Commands {
+            // Bazel passes on only what it was told to.
+            cleaned: if setup.under_bazel { BTreeMap::new() } else { filters::cleaned_environment() },
+            port: None,
+            in_checkout: None,
             setup,
             places,
             plugin: scratch.join("plugin"),
@@ -57,9 +62,10 @@ impl Commands {
     /// Its commands hold nothing of this machine: no path, no program and no inherited variable.
     pub fn remote(setup: Setup) -> Commands {
         let root = Path::new(REMOTE_ROOT);
-        let places = Places::new(root, &root.join(RESULT), &setup.workspace);
+        let places =
+            Places { tmp: REMOTE_TMP.into(), ..Places::new(root, &root.join(RESULT), &setup.workspace) };
         let (python, origins) = (OnceCell::from(Ok(REMOTE_PYTHON.into())), Some(BTreeMap::new()));
-        Commands { python, origins, ..Commands::new(setup, places, root) }
+        Commands { python, origins, cleaned: BTreeMap::new(), ..Commands::new(setup, places, root) }
     }
 
     fn inherited(&self, variable: &str) -> Option<OsString> {
@@ -72,9 +78,20 @@ impl Commands {
         given.map(OsString::from).or_else(|| self.inherited(variable))
     }
 
+    fn working_folder(&self) -> &Path {
+        if self.in_checkout.is_some() { &self.setup.root } else { &self.places.home }
+    }
+
+    fn path_of(&self, program: &Program) -> PathBuf {
+        match self.in_checkout.as_ref().is_some_and(|sources| sources.contains(&program.path)) {
+            true => self.setup.origins.source(&self.setup.root, &program.path),
+            false => self.places.home.join(&program.path),
+        }
+    }
+
     /// With `by_interpreter`, a script is not left to the kernel to start.
     fn argv(&self, program: &Program, by_interpreter: bool) -> Result<Vec<OsString>> {
-        let path = self.places.home.join(&program.path);
+        let path = self.path_of(program);
         let python = || {
             let found = self.python.get_or_init(|| python::interpreter().map_err(|e| format!("{e:#}")));
             found.clone().map(OsString::from).map_err(|reason| anyhow!(reason))
@@ -82,7 +99,8 @@ impl Commands {
         Ok(match program.kind {
             ProgramKind::Python => vec![python()?, path.into()],
             ProgramKind::Pytest => {
-                vec![python()?, "-m".into(), "rulegen_pytest".into(), program.path.clone().into()]
+                let path = path.strip_prefix(self.working_folder()).unwrap_or(&path);
+                vec![python()?, "-m".into(), "rulegen_pytest".into(), path.into()]
             }
             // A remote start gets no second try.
             ProgramKind::Executable if let Some(origins) = &self.origins => {
@@ -112,14 +130,17 @@ impl Commands {
     ) -> Result<Vec<(&'static str, OsString)>> {
         match program.kind {
             ProgramKind::Executable | ProgramKind::Command => Ok(Vec::new()),
-            _ => python::env(program, &self.places.home, &self.plugin, inherited),
+            _ => {
+                let checkout = self.in_checkout.as_ref().map(|_| &*self.setup.root);
+                python::env(program, checkout, &self.places.home, &self.plugin, inherited)
+            }
         }
     }
 
     /// A file that starts `program` from any folder.
     pub fn launcher(&self, program: &Program, origin: &Path) -> Result<Content> {
         if program.kind == ProgramKind::Executable && file::is_executable(origin) {
-            return Ok(Content::Link(origin.to_owned()));
+            return Ok(Content::File(origin.to_owned()));
         }
         let text = |word: &OsString| shell_word(&word.to_string_lossy());
         let mut script = "#!/bin/sh\n".to_owned();
@@ -152,7 +173,7 @@ impl Commands {
             argv.extend(args.iter().map(|arg| arg.fill(&errand.variables).into_owned().into()));
             if program.kind == ProgramKind::Command && self.origins.is_none() {
                 let name: &OsString = argv.get(first).context("it has no program")?;
-                let found = which::which_in(name, std::env::var_os("PATH"), &places.home).ok();
+                let found = which::which_in(name, std::env::var_os("PATH"), self.working_folder()).ok();
                 argv[first] = found
                     .with_context(|| {
                         format!("cannot start {}: it is not on PATH, or is not executable", name.display())
@@ -164,7 +185,13 @@ impl Commands {
             argv.splice(..0, ["bash", "-c", &format!("{prefix} \"$@\""), "run_under"].map(OsString::from));
         }
         let mut command = Command::new(&argv[0]);
-        command.args(&argv[1..]).args(setup.test_args.iter().filter(|_| is_test)).current_dir(&places.home);
+        command.args(&argv[1..]).args(setup.test_args.iter().filter(|_| is_test));
+        self.set_common_variables(&mut command, &test.tags);
+        if self.inherited("MASTER_PORT").is_none_or(|port| port.is_empty()) {
+            command.envs(self.port.map(|port| ("MASTER_PORT", port.to_string())));
+        }
+        command.envs(test.env_inherit.iter().filter_map(|name| Some((&**name, self.inherited(name)?))));
+        command.envs([("TEST_SRCDIR", &places.runfiles), ("TEST_TMPDIR", &places.tmp)]);
         if !setup.under_bazel {
             self.set_bazel_variables(&mut command, errand, test);
         }
@@ -209,17 +236,26 @@ impl Commands {
         Ok(command)
     }
 
-    fn set_bazel_variables(&self, command: &mut Command, errand: &ActionErrand, test: &Test) {
-        let Commands { setup, places, .. } = self;
-        for name in NOT_INHERITED {
-            command.env_remove(name);
+    /// What tests, fixtures and genrules all get.
+    fn set_common_variables(&self, command: &mut Command, tags: &[Arc<str>]) {
+        filters::apply(&self.cleaned, command);
+        let is_bazels = |name: &&str| self.setup.under_bazel && name.starts_with("TEST_");
+        NOT_INHERITED
+            .into_iter()
+            .filter(|name| !is_bazels(name))
+            .for_each(|name| _ = command.env_remove(name));
+        command.current_dir(self.working_folder()).env("PWD", self.working_folder());
+        command.env("RUNFILES_DIR", &self.places.runfiles).env("TMPDIR", &self.places.tmp);
+        // Under Bazel, the test's own `env` comes as inherited variables.
+        if let Some(cpus) = Conduct::of(tags).ok().and_then(|conduct| conduct.cpus)
+            && !(self.setup.under_bazel && self.inherited(THREADS).is_some())
+        {
+            command.env(THREADS, cpus.to_string());
         }
-        command.envs([
-            ("PWD", &places.home),
-            ("RUNFILES_DIR", &places.runfiles),
-            ("TEST_SRCDIR", &places.runfiles),
-            ("TEST_TMPDIR", &places.tmp),
-        ]);
+    }
+
+    fn set_bazel_variables(&self, command: &mut Command, errand: &ActionErrand, test: &Test) {
+        let setup = &self.setup;
         command.envs([
             ("BAZEL_TEST", "1"),
             ("TEST_BINARY", &test.program.path),
@@ -232,10 +268,10 @@ impl Commands {
         }
     }
 
-    pub fn genrule(&self, script: &Path) -> Result<Command> {
+    pub fn genrule(&self, script: &Path, genrule: &Genrule) -> Result<Command> {
         let mut command = Command::new("bash");
-        command.args(["-e", "-u", "-o", "pipefail"]).arg(script).current_dir(&self.places.home);
-        command.env("PWD", &self.places.home).env("RUNFILES_DIR", &self.places.runfiles);
+        command.args(["-e", "-u", "-o", "pipefail"]).arg(script);
+        self.set_common_variables(&mut command, &genrule.tags);
         self.with_libraries(command)
     }
 }

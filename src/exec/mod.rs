@@ -5,28 +5,33 @@
 
 mod attempt;
 mod command;
-mod folder;
-mod inputs;
+mod files;
+mod installation;
 mod places;
+mod port;
 mod preload;
 mod python;
 mod shipment;
-mod tree;
+mod tmp;
 mod worker;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::plan::{Action, Origins, Setting, Variables};
+use crate::lease::Claim;
+use crate::limits;
+use crate::plan::{Action, Origins, Setting, Text, Variables, Work};
 
-pub use inputs::{Sets, origins_of};
+pub use command::THREADS;
+pub use files::{Content, Sets, USES, files_at, origins_of, work_folder_of};
+pub use installation::Installation;
 pub use preload::{Preload, Server};
-pub use python::interpreter;
 pub use shipment::{Cargo, Escort, Packer, RESULT, SCRIPT, Voyage, unpack};
-pub use tree::{Content, files_at};
+pub use tmp::remove_scratch;
 pub use worker::{WORKER_COMMAND, Worker, serve};
 
 /// What is the same for every job of a run.
@@ -46,7 +51,9 @@ pub struct Setup {
     pub run_under: Option<String>,
     /// Whether output also goes to standard output as it comes.
     pub stream: bool,
-    /// Whether Bazel has laid out the test's files, and set the variables about them.
+    /// In bytes, if it is not the default.
+    pub max_log_size: Option<u64>,
+    /// Whether `root` is in the runfiles folder that Bazel has made, and the environment is Bazel's.
     pub under_bazel: bool,
 }
 
@@ -56,7 +63,7 @@ pub struct Job {
     /// Pins the devices, and wins over every other variable.
     pub pinning: BTreeMap<String, String>,
     /// The resources that the run has leased for this job.
-    pub leases: Vec<String>,
+    pub leases: Claim,
     pub timeout: Option<Duration>,
     /// The log, and whatever else is kept, get this path with an ending.
     pub stem: PathBuf,
@@ -85,6 +92,12 @@ pub struct ActionErrand {
     pub shard: Option<u32>,
     /// From 1, if the test is run more than once.
     pub run: Option<u32>,
+    /// For a set-up or a teardown: the fixture's folder.
+    pub fixture: Option<PathBuf>,
+    /// The folders of the fixtures that it shares with other tests, of which it gets copies.
+    pub shared_fixtures: Vec<PathBuf>,
+    /// Whether it shares no copy of an input with another job.
+    pub own_copies: bool,
 }
 
 /// What a program is run for. Only a test gets the command line's arguments, and has a test's duties.
@@ -114,6 +127,10 @@ impl Setup {
             ..Setup::default()
         }
     }
+
+    fn log_limit(&self) -> u64 {
+        self.max_log_size.unwrap_or(limits::LOG)
+    }
 }
 
 impl ActionErrand {
@@ -125,6 +142,21 @@ impl ActionErrand {
             variables: Variables::new(),
             shard: None,
             run: None,
+            fixture: None,
+            shared_fixtures: Vec::new(),
+            own_copies: false,
+        }
+    }
+
+    /// Replaces a path in the variables that its fixtures have given it.
+    fn replace_path(&mut self, from: &str, to: &str) {
+        self.variables.values_mut().for_each(|value| *value = value.replace(from, to));
+        if let Work::Test(test) = &mut self.action.work {
+            for value in Arc::make_mut(&mut test.env).values_mut() {
+                if let Text::Plain(value) = value {
+                    *value = value.replace(from, to);
+                }
+            }
         }
     }
 }

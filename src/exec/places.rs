@@ -12,6 +12,7 @@ use crate::spec::words;
 
 /// These stand for what only a remote worker knows.
 pub const REMOTE_ROOT: &str = "/\u{1}root\u{1}";
+pub const REMOTE_TMP: &str = "/\u{1}tmp\u{1}";
 pub const REMOTE_PYTHON: &str = "\u{1}python\u{1}";
 
 pub struct Places {
@@ -75,6 +76,8 @@ pub fn keep(made: &Path, place: PathBuf) -> Result<PathBuf> {
 pub fn shell_word(text: &str) -> String {
     if text == REMOTE_PYTHON {
         return "\"${RULEGEN_PYTHON:-python3}\"".to_owned();
+    } else if text == REMOTE_TMP {
+        return "\"$own_tmp\"".to_owned();
     }
     text.split(REMOTE_ROOT).map(words::quote).collect::<Vec<_>>().join("\"$RULEGEN_ROOT\"")
 }

@@ -28,22 +28,25 @@ pub const ALWAYS: [(&str, &str); 2] = [("PYTHONSAFEPATH", "1"), ("PYTHONUNBUFFER
 
 /// The folders of the workspace that `program` imports from.
 pub fn folders(program: &Program) -> impl Iterator<Item = &str> {
-    // Python would add the script's real folder, where files lie that the test has not declared.
-    // pytest adds the right folder by itself.
+    // PYTHONSAFEPATH keeps Python from adding the script's folder. pytest adds the right one by itself.
     let beside = (program.kind != ProgramKind::Pytest).then(|| label::parent(&program.path));
     beside.into_iter().chain([""]).chain(program.imports.iter().map(String::as_str))
 }
 
-/// The variables for `program`, whose files are in `home`. `inherited` is the module path so far.
+/// The variables for `program`, whose files are in `home`. One that is not hermetic looks in the `checkout`
+/// first. `inherited` is the module path so far.
 pub fn env(
     program: &Program,
+    checkout: Option<&Path>,
     home: &Path,
     plugin: &Path,
     inherited: Option<OsString>,
 ) -> Result<Vec<(&'static str, OsString)>> {
     let pytest = program.kind == ProgramKind::Pytest;
-    let mut path: Vec<PathBuf> =
-        folders(program).map(|folder| home.join(folder).components().collect()).collect();
+    let bases = checkout.into_iter().chain([home]);
+    let mut path: Vec<PathBuf> = bases
+        .flat_map(|base| folders(program).map(|folder| base.join(folder).components().collect()))
+        .collect();
     // As in Bazel, a module can also be imported under the workspace's name.
     path.extend(home.parent().map(Path::to_owned));
     path.extend(pytest.then(|| plugin.to_owned()));

@@ -9,16 +9,16 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail};
 use walkdir::WalkDir;
 
+use super::attempt::over_limit;
 use super::command::Commands;
-use super::inputs::{Locator, Sets};
+use super::files::{Content, Locator, Sets, files_at};
 use super::places::{Places, REMOTE_ROOT, keep, shell_word};
 use super::python::PYTEST_PLUGIN;
-use super::tree::{Content, files_at};
 use super::{ActionErrand, Errand, Job, Setup};
 use crate::event::{Ending, Remoteness};
 use crate::plan::{OUTPUTS, ProgramKind, SetId, Test};
 use crate::process::Exit;
-use crate::{file, label};
+use crate::{file, filters, label};
 
 pub const SCRIPT: &str = "run.sh";
 /// The one output of every action.
@@ -79,8 +79,11 @@ impl Packer {
     }
 
     pub fn pack(&self, job: &Job, voyage: &Voyage) -> Result<Cargo> {
-        let (mut cargo, mut moved, mut script) =
-            (Cargo::new(), Vec::new(), include_str!("remote.sh").to_owned());
+        let (mut cargo, mut moved) = (Cargo::new(), Vec::new());
+        // A shell cannot take only some options out of a variable.
+        let dropped: Vec<&str> = filters::always_dropped().chain(filters::PARTLY_DROPPED).collect();
+        let mut script = format!("log_limit={}\nunset {}\n", self.setup.log_limit(), dropped.join(" "));
+        script += include_str!("remote.sh");
         for (at, folder) in voyage.folders.iter().enumerate() {
             let place = format!("folders/{at}");
             if folder.exists() && voyage.escorts.iter().all(|escort| escort.folder != *folder) {
@@ -92,7 +95,7 @@ impl Packer {
                     writeln!(script, "mkdir -p {}", shell_word(&path))?;
                 }
                 let files = files_at(&place, folder.clone())?.into_iter();
-                cargo.extend(files.map(|(path, origin)| (path, Arc::new(Content::Link(origin)))));
+                cargo.extend(files.map(|(path, origin)| (path, Arc::new(Content::File(origin)))));
             }
             moved.push((folder, place));
         }
@@ -147,7 +150,7 @@ impl Packer {
             for (path, content) in files.iter() {
                 if cargo
                     .insert(label::join("runfiles", path), content.clone())
-                    .is_some_and(|other| other != *content)
+                    .is_some_and(|other| !other.is_same_as(content))
                 {
                     bail!("cannot lay out its input {path}: two different inputs have that path");
                 }
@@ -160,11 +163,12 @@ impl Packer {
             );
         }
         let programs = test.wrapper.iter().map(|wrapper| &wrapper.program).chain([&test.program]);
-        let origin =
-            |path: &String| match &**cargo.get(&format!("runfiles/{}/{path}", self.setup.workspace))? {
-                Content::Link(origin) => Some((path.clone(), origin.clone())),
-                Content::Script(_) => None,
-            };
+        let origin = |path: &String| {
+            Some((
+                path.clone(),
+                cargo.get(&format!("runfiles/{}/{path}", self.setup.workspace))?.origin()?.to_owned(),
+            ))
+        };
         commands.origins = Some(programs.filter_map(|program| origin(&program.path)).collect());
         let mut errand = errand.clone();
         errand.variables.insert(OUTPUTS.into(), commands.places.outputs.to_string_lossy().into_owned());
@@ -213,6 +217,7 @@ pub fn unpack(job: &Job, voyage: &Voyage, folder: &Path, mut remote: Remoteness)
     let log = has_log.then(|| keep(&log, job.stem.with_added_extension("log"))).transpose()?;
     let exit = match last.split_once(' ').unwrap_or((last, "")) {
         ("timeout", _) => Ok(Exit::TimedOut),
+        ("overflow", limit) => Err(over_limit(limit.parse()?)),
         // A shell cannot tell these apart.
         ("code", code) => Ok(code.parse().map(|code| {
             if (129..=159).contains(&code) { Exit::Signal(code - 128) } else { Exit::Code(code) }

@@ -105,6 +105,7 @@ attributes! {
     Flaky "flaky" Bool,
     Generator "generating rule" Label,
     Helper "helper" Bool,
+    Hermetic "hermetic" Bool,
     Imports "imports" Texts,
     KnownFailing "known_failing" Json,
     LegacyCreateInit "legacy_create_init" Bool,
@@ -155,6 +156,7 @@ const BEYOND_BAZEL: &[Attr] = &[
     Compare,
     Reference,
     Helper,
+    Hermetic,
 ];
 const NEEDS: &[Attr] = &[Devices, DeviceMemory, Requires, BuiltFor, Fixtures];
 const GENRULE: &[Attr] = &[Srcs, Outs, Cmd, CmdBash, Tools, Executable, Message, Local, OutputToBindir];
@@ -249,7 +251,7 @@ impl Kind {
             Kind::Filegroup => &[&[Srcs, Data]],
             Kind::Alias => &[&[Actual]],
             Kind::Fixture => &[LIBRARY, PROGRAM, NEEDS, &[Axes, Cache, Teardown, Timeout, Imports]],
-            Kind::OtherTest => &[LIBRARY, PROGRAM, TEST, NEEDS, &[Backend, Params]],
+            Kind::OtherTest => &[LIBRARY, PROGRAM, TEST, NEEDS, &[Backend, Params, Hermetic]],
             Kind::OtherProgram => &[LIBRARY, PROGRAM],
             Kind::OtherRule => &[LIBRARY],
             Kind::Unloaded | Kind::SourceFile | Kind::GeneratedFile | Kind::Missing | Kind::FileList => &[],

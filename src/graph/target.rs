@@ -162,6 +162,10 @@ impl Target {
         self.get(attr) == Some(&Value::Bool(true))
     }
 
+    pub fn is_hermetic(&self) -> bool {
+        self.get(Attr::Hermetic) != Some(&Value::Bool(false))
+    }
+
     pub fn int(&self, attr: Attr) -> Option<u32> {
         if let Value::Int(number) = self.get(attr)? { (*number).try_into().ok() } else { None }
     }

@@ -21,7 +21,7 @@ pub fn tail(log: &Path, limit: u64) -> io::Result<(String, bool)> {
 
 pub fn last_line(log: &Path) -> Option<String> {
     let (text, _) = tail(log, 4096).ok()?;
-    Some(text.trim().lines().last()?.trim().chars().take(200).collect())
+    Some(console::strip_ansi_codes(&text).trim().lines().last()?.trim().chars().take(200).collect())
 }
 
 /// The last line as the end of a reason: ": LINE", or nothing.
@@ -92,6 +92,7 @@ pub fn unittest_objection(log: &Path) -> Option<(Status, String)> {
         Regex::new(pattern).expect("a valid pattern")
     });
     let (text, _) = tail(log, 1 << 16).ok().filter(|(text, _)| text.contains("Ran "))?;
+    let text = console::strip_ansi_codes(&text);
     let summaries: Vec<_> = SUMMARY.captures_iter(&text).collect();
     // With several, this is a test of tests, whose own exit code knows best.
     let [summary] = summaries.as_slice() else { return None };

@@ -57,7 +57,7 @@ impl Judge {
             Err(reason) => (Status::Error, reason),
             Ok(Exit::Cancelled) => (Status::Cancelled, "the run was stopped".into()),
             Ok(Exit::TimedOut) => (Status::Timeout, "timed out".into()),
-            Ok(exit @ Exit::Unkillable) => (Status::Error, exit.to_string()),
+            Ok(exit @ (Exit::Unkillable | Exit::LogFull)) => (Status::Error, exit.to_string()),
             Ok(Exit::Code(0)) => self.judge_success(program, names_cases, ending),
             Ok(Exit::Code(SKIP)) if program.is_some() => {
                 (Status::Skipped, format!("skipped itself: {}", said("it gave no reason")))

@@ -11,6 +11,7 @@ use rustc_hash::FxHashSet;
 use walkdir::WalkDir;
 
 use super::{Glob, Workspace};
+use crate::git;
 use crate::graph::{Attr, Graph, Kind, Target, TargetId};
 use crate::label::{self, Label};
 
@@ -43,24 +44,36 @@ fn hops(path: PathBuf) -> impl Iterator<Item = PathBuf> {
     std::iter::successors(place(path), next).take(40).chain(end)
 }
 
+/// What a set of changes has reached.
+pub struct Affected {
+    pub targets: FxHashSet<TargetId>,
+    /// The changed files that no linked target declares, and that are no definitions.
+    pub unowned: Vec<PathBuf>,
+}
+
 impl Workspace {
-    /// The linked targets that depend on any of the absolute paths `files`, or on a definition among them.
-    /// `implicit` gives the files that a test reads without naming them.
+    /// The linked targets that depend on any of the `changes`, or on a definition among them. A file that
+    /// git does not compare counts as changed where it is declared. `implicit` gives the files that a test
+    /// reads without naming them.
     pub fn affected(
         &self,
         graph: &Graph,
-        files: &[PathBuf],
+        changes: &git::Changes,
         implicit: impl Fn(&Target) -> Vec<String> + Sync,
-    ) -> FxHashSet<TargetId> {
-        let changed = self.in_workspace(files);
-        if self.root_files.iter().any(|path| changed.files.contains(path) || self.is_changed(path, &changed))
-        {
-            return graph.ids().collect();
-        }
+    ) -> Affected {
+        let (files, all) = (&changes.changed, [&changes.changed[..], &changes.unknown].concat());
+        let (known, changed) = (self.in_workspace(files), self.in_workspace(&all));
+        let root_is_stale = self.root_files.iter().any(|path| {
+            known.files.contains(path)
+                || (self.is_changed(path, &changed) && self.layout.locate(path).exists())
+        });
         let stale_files = self.modules.loaders_of(|path| self.is_changed(path, &changed));
         let is_stale = |package: &&str| {
-            self.layout.build_files(package).any(|path| stale_files.contains(&path) || changed.touches(&path))
-                || self.glob_has_changed(graph, package, &changed)
+            self.layout.build_files(package).any(|path| {
+                stale_files.contains(&path)
+                    || known.touches(&path)
+                    || (changed.touches(&path) && self.layout.is_file(&path))
+            }) || self.glob_has_changed(graph, package, &known)
         };
         let stale: FxHashSet<&str> = graph.packages().filter(is_stale).collect();
         let conditions_are_stale =
@@ -73,7 +86,7 @@ impl Workspace {
             .collect();
         // Nobody knows what a prebuilt file is made from.
         let may_be_built_in =
-            files.len() > changed.files.iter().filter(|path| of_tests.contains(*path)).count();
+            files.len() > known.files.iter().filter(|path| of_tests.contains(*path)).count();
         let is_affected = |id: &TargetId| {
             let target = &graph[*id];
             if is_source(id) {
@@ -86,7 +99,9 @@ impl Workspace {
                 target.collect_written_labels(&mut named);
                 named.iter().any(|label| changed.touches(&label.path()))
             };
-            stale.contains(target.label.package())
+            root_is_stale
+                || (!target.is_hermetic() && !files.is_empty())
+                || stale.contains(target.label.package())
                 || (may_be_built_in && target.prebuilt().is_some())
                 || target.obstacle().is_some()
                 || (conditions_are_stale
@@ -99,10 +114,40 @@ impl Workspace {
         let mut open: Vec<TargetId> =
             graph.ids().collect::<Vec<_>>().into_par_iter().filter(is_affected).collect();
         let mut affected: FxHashSet<TargetId> = open.iter().copied().collect();
+        let owners = open.iter().map(|id| &graph[*id]);
+        let unowned = if owners.clone().any(|target| !target.is_hermetic()) {
+            Vec::new()
+        } else {
+            let owned = owners.flat_map(|target| {
+                let own = (!target.kind.is_rule()).then(|| target.label.path());
+                implicit(target).into_iter().filter(|path| known.files.contains(path)).chain(own)
+            });
+            self.without(files, owned.chain(self.root_files.iter().cloned()))
+        };
         while let Some(id) = open.pop() {
             open.extend(graph.users(id).filter(|user| affected.insert(*user)));
         }
-        affected
+        Affected { targets: affected, unowned }
+    }
+
+    /// `files`, less the definitions and whatever lies at the workspace paths `owned`.
+    fn without(&self, files: &[PathBuf], owned: impl Iterator<Item = String>) -> Vec<PathBuf> {
+        let definitions = self.layout.consulted().into_iter().map(|path| self.layout.root.join(path));
+        let owned =
+            owned.map(|path| self.layout.locate(&path)).chain(definitions.filter(|path| path.is_file()));
+        let mut left: BTreeSet<&Path> = files.iter().map(PathBuf::as_path).collect();
+        for path in owned {
+            // Most are neither links nor folders, and need no more than this.
+            if left.is_empty() || left.remove(&*path) {
+                continue;
+            }
+            for real in hops(path) {
+                let inside: Vec<&Path> =
+                    left.range(&*real..).copied().take_while(|file| file.starts_with(&real)).collect();
+                inside.into_iter().chain(real.ancestors()).for_each(|file| _ = left.remove(file));
+            }
+        }
+        left.into_iter().map(Path::to_owned).collect()
     }
 
     fn in_workspace<'a>(&self, files: &'a [PathBuf]) -> Changed<'a> {

@@ -44,6 +44,8 @@ pub struct Declarations {
     pub includes: Vec<String>,
     /// Whether a setting needs to know of others, which may stand below it.
     pub wants_second_pass: bool,
+    /// As in [`super::Options`].
+    pub skips_inventories: bool,
 }
 
 impl Context {

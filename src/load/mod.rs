@@ -42,6 +42,7 @@ use modules::Modules;
 use package::{Duplicate, PackageBuilder};
 
 pub use self::glob::Glob;
+pub use changes::Affected;
 pub use layout::{Layout, OUTPUT_FOLDER, OUTPUT_MARKER};
 pub use options::Options;
 
@@ -90,7 +91,7 @@ impl Workspace {
         }
         modules::warm_up();
         let layout = Arc::new(Layout::find(inside)?);
-        let settings = Arc::new(options.apply(root::evaluate(&layout)?, &layout)?);
+        let settings = Arc::new(options.apply(root::evaluate(&layout, options.skips_inventories)?, &layout)?);
         let mut modules = Modules::new(&layout, &settings);
         modules.expectations = Arc::new(expectations::ExpectationsFile::read(&layout, &settings)?);
         modules.notes_entries = options.notes_entries;

@@ -24,6 +24,8 @@ pub struct Options {
     pub in_place: bool,
     /// Whether suites note their entries. One about a test that is not there is then no error.
     pub notes_entries: bool,
+    /// Whether the inventories of lanes are left unread. `probe` may be writing one of them.
+    pub skips_inventories: bool,
 }
 
 impl Options {

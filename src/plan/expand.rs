@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail};
 
 use super::Input;
 use super::files::outputs_of;
-use super::text::{self, ARCH, COMPILED, DEVICE, OUTPUTS, Text, fixture_variable};
+use super::text::{self, ARCH, COMPILED, DEVICE, OUTPUTS, RUNFILES_HOME, Text, fixture_variable};
 use crate::graph::{Attr, Graph, Kind, Target};
 use crate::label::{self, Label};
 use crate::spec::{Obstacle, Settings, param_text, words};
@@ -159,7 +159,11 @@ impl Expander<'_> {
             "SRC" => {
                 let source = self.target.source().context("this test has no source")?;
                 let files = outputs_of(self.graph, source)?;
-                Ok(files.first().context("its source is no file")?.path().to_owned())
+                let file = files.first().context("its source is no file")?;
+                Ok(self
+                    .in_runfiles(file)
+                    .filter(|_| axis.is_empty())
+                    .unwrap_or_else(|| file.path().to_owned()))
             }
             _ => {
                 let params = self.target.text(Attr::Params).unwrap_or("{}");
@@ -195,6 +199,14 @@ impl Expander<'_> {
         }
     }
 
+    /// For a test that starts in the workspace root: the path of a file that is not there.
+    fn in_runfiles(&self, file: &Input) -> Option<String> {
+        let is_in_checkout =
+            matches!(file, Input::Source(path) if self.settings.repositories.split(path).is_none());
+        (!self.target.is_hermetic() && !is_in_checkout)
+            .then(|| format!("{}/{}", text::fenced(RUNFILES_HOME), file.path()))
+    }
+
     fn location(&self, function: &str, operand: &str) -> Result<Vec<String>> {
         let label = Label::parse(operand, self.target.label.package(), &self.settings.own_names)?;
         let used = self.target.references().map(|(_, label)| label);
@@ -209,6 +221,7 @@ impl Expander<'_> {
             ("location" | "execpath", _) if self.target.kind == Kind::Genrule => callable(exec_path(file)),
             ("rlocationpath", Some((repository, path))) => label::join(repository, path),
             ("rlocationpath", None) => label::join(self.settings.workspace_name(), file.path()),
+            _ if let Some(path) = self.in_runfiles(file) => path,
             ("rootpath", Some((repository, path))) => format!("../{repository}/{path}"),
             _ => callable(file.path().to_owned()),
         };

@@ -39,7 +39,7 @@ pub use ruling::Ruling;
 pub use sets::visit_sets;
 pub use steps::{BazelTest, Line, Step, StepsFile, StepsHeader};
 pub use stored::VERSION;
-pub use text::{ARCH, COMPILED, DEVICE, OUTPUTS, Text, Variables, fixture_variable};
+pub use text::{ARCH, COMPILED, DEVICE, OUTPUTS, RUNFILES_HOME, Text, Variables, fixture_variable};
 
 /// A place in [`Plan::actions`].
 pub type ActionId = usize;
@@ -142,7 +142,7 @@ pub struct Invocation {
     pub args: Vec<Text>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Genrule {
     /// A bash script that writes each of `outs` below [`BIN_DIR`].
@@ -150,6 +150,11 @@ pub struct Genrule {
     pub outs: Vec<String>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub never_cached: bool,
+    #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
+    pub tags: Texts,
+    /// What its tags ask for. With none, it gets no device, and none is hidden from it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub needs: Option<Arc<Needs>>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -166,6 +171,9 @@ pub struct Test {
     pub timeout_s: u32,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub flaky: bool,
+    /// If it is not, it runs in the workspace root, and depends on every file.
+    #[serde(default = "yes", skip_serializing_if = "Clone::clone")]
+    pub hermetic: bool,
     /// Whether it runs on this machine even under `--remote`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub local: bool,
@@ -176,6 +184,9 @@ pub struct Test {
     /// With none, the test gets no device, and none is hidden from it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub needs: Option<Arc<Needs>>,
+    /// The devices that its genrules need, and theirs in turn.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub genrule_needs: Vec<Arc<Needs>>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub overrides: Vec<DeviceOverride<Text>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -247,6 +258,10 @@ pub struct Comparison {
     pub tolerances: Vec<ToleranceEntry>,
 }
 
+fn yes() -> bool {
+    true
+}
+
 impl Action {
     pub fn new(label: Label, work: Work) -> Action {
         Action { label, inputs: Vec::new(), after: Vec::new(), helper: false, work }
@@ -274,6 +289,18 @@ impl Action {
 
     pub fn test_or_set_up(&self) -> Option<&Test> {
         self.test().or(self.fixture().map(|fixture| &fixture.setup))
+    }
+
+    pub fn tags(&self) -> &[Arc<str>] {
+        let of_genrule = self.genrule().map(|genrule| &genrule.tags);
+        of_genrule.or(self.test_or_set_up().map(|step| &step.tags)).map_or(&[], |tags| tags)
+    }
+
+    pub fn needs(&self) -> Option<&Arc<Needs>> {
+        self.genrule()
+            .map(|genrule| &genrule.needs)
+            .or(self.test_or_set_up().map(|step| &step.needs))?
+            .as_ref()
     }
 
     pub fn fixtures(&self) -> &[ActionId] {
@@ -307,6 +334,16 @@ impl Test {
                 .chain(tolerances.map(|entry| &entry.when))
         });
         self.overrides.iter().map(|entry| &entry.when).chain(expected).chain(judged)
+    }
+
+    /// Whether what it prints can change its status.
+    pub fn has_its_log_checked(&self) -> bool {
+        let reads_log = |judging: &Judging| {
+            !judging.commands.is_empty()
+                || judging.examinations.iter().any(|(_, check)| matches!(check, Examination::Output { .. }))
+        };
+        let mut known = self.expect.iter().flat_map(|expect| &expect.known_failing);
+        self.judging.as_deref().is_some_and(reads_log) || known.any(|entry| entry.message.is_some())
     }
 
     pub fn reference(&self) -> Option<ActionId> {

@@ -33,6 +33,13 @@ impl Action {
         }
     }
 
+    /// For when its genrules have run, or are not rulegen's to run.
+    pub fn forget_genrule_needs(&mut self) {
+        if let Work::Test(test) = &mut self.work {
+            test.genrule_needs.clear();
+        }
+    }
+
     /// Its fixtures, its reference and that one's, and last itself, as the actions of a plan in
     /// which no genrule is waited for.
     pub fn alone(
@@ -72,6 +79,7 @@ impl Plan {
             ..self.actions[*id].renumbered(|set| set, place).into_owned()
         };
         self.actions = kept.iter().map(without).collect();
+        self.actions.iter_mut().for_each(Action::forget_genrule_needs);
         self.suites.values_mut().flatten().for_each(|id| *id = place(*id));
         let roots: Vec<SetId> = self.actions.iter().flat_map(|action| &action.inputs).copied().collect();
         let read = self.sets_from(&roots, |_| false);

@@ -31,6 +31,7 @@ impl Plan {
     /// The drivers that must be asked before this test can be placed.
     pub fn drivers_to_probe(&self, test: &Test) -> Vec<Driver> {
         let mut drivers: Vec<Driver> = self.all_needs(test).flat_map(Needs::drivers_to_probe).collect();
+        drivers.extend(test.genrule_drivers());
         if let Some(needs) = test.device_needs() {
             drivers.extend(test.conditions().flat_map(|facts| needs.informants(facts)));
             if needs.drivers.contains(&Driver::VULKAN) && test.uses_arch() {
@@ -51,6 +52,9 @@ impl Plan {
             (Ruling::Decided(Decision::Run(_)), Some(Obstacle::Undeclared(why))) => {
                 Ruling::Undeclared(why.clone())
             }
+            (Ruling::Decided(Decision::Run(_)), _) if !test.hermetic && test.is_remote(machine) => Ruling::Undeclared(
+                "hermetic = False needs the checkout, which a remote worker does not have; tag it no-remote".into(),
+            ),
             (ruling, _) => ruling,
         }
     }
@@ -73,6 +77,13 @@ impl Plan {
             match decide(step, needs, machine, test.is_remote(machine)) {
                 Ruling::Decided(Decision::Run(found)) => candidates = found,
                 refusal => return refusal,
+            }
+        }
+        for needs in &test.genrule_needs {
+            match machine.decide_at(needs, false) {
+                Decision::Run(_) => {}
+                Decision::Skip(why) => return Ruling::Decided(Decision::Skip(format!("its genrule {why}"))),
+                broken => return Ruling::Decided(broken),
             }
         }
         let count = test.needs.as_ref().map_or(0, |needs| needs.count);
@@ -145,6 +156,11 @@ impl Test {
     /// Its needs, unless they only hide the devices from it.
     pub fn device_needs(&self) -> Option<&Needs> {
         self.needs.as_deref().filter(|needs| needs.count > 0)
+    }
+
+    /// Genrules run on this machine, also under `--remote`.
+    pub fn genrule_drivers(&self) -> impl Iterator<Item = Driver> {
+        self.genrule_needs.iter().flat_map(|needs| needs.drivers_to_probe())
     }
 
     pub fn is_remote(&self, machine: &Machine) -> bool {

@@ -29,6 +29,8 @@ pub struct StepsHeader {
     pub root: PathBuf,
     pub setting: Setting,
     pub cache: bool,
+    /// For CTest, which cannot regenerate its files: the arguments that emit them, from their folder.
+    pub emitted_by: Vec<String>,
     pub backends: BTreeSet<String>,
     /// How many tests there are.
     pub tests: usize,

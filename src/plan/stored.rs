@@ -74,6 +74,7 @@ impl Plan {
                 action.inputs.iter().all(|set| *set < self.file_sets.len()),
                 "{label} reads a file set that is not there"
             );
+            Conduct::of(action.tags())?;
             match &action.work {
                 Work::Genrule(genrule) => genrule.outs.iter().try_for_each(|out| check_path(out))?,
                 Work::Fixture(_) => {}
@@ -82,7 +83,6 @@ impl Plan {
                         !test.program.path.is_empty() || !test.args.is_empty() || test.obstacle.is_some(),
                         "{label} has no program"
                     );
-                    Conduct::of(&test.tags)?;
                     let is_reference = |at: ActionId| {
                         at < id && self.actions[at].test().is_some_and(|own| own.reference().is_none())
                     };

@@ -12,12 +12,14 @@ pub const DEVICE: &str = "DEVICE";
 pub const ARCH: &str = "ARCH";
 pub const OUTPUTS: &str = "OUTPUTS";
 pub const COMPILED: &str = "COMPILED";
+/// `$TEST_SRCDIR/$TEST_WORKSPACE`, for a test that does not start there.
+pub const RUNFILES_HOME: &str = "RUNFILES_HOME";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(untagged)]
 pub enum Text {
     Plain(String),
-    /// One of the four names above, or a fixture's variable.
+    /// One of the names above, or a fixture's variable.
     Gap {
         variable: String,
     },

@@ -2,6 +2,7 @@
 
 mod answer;
 mod cap;
+mod memory;
 mod output;
 mod reap;
 mod signals;
@@ -14,9 +15,10 @@ use std::process::Command;
 
 pub use answer::ask;
 pub use cap::{Caps, Halt, capped, supervise};
+pub use memory::memory_limit;
 pub use output::print;
 pub use reap::{adopt_orphans, children, kill_children};
-pub use signals::Signals;
+pub use signals::{Signals, reset_inherited_signals};
 pub use table::Process;
 pub use watch::{Exit, Supervisor};
 pub use zygote::{Zygote, send_fds};

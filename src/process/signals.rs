@@ -12,6 +12,7 @@ static INTERRUPTS: OnceLock<Signals> = OnceLock::new();
 
 static HAS_COME: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
 static IS_HEEDED: AtomicBool = AtomicBool::new(false);
+static IGNORES_HANGUP: AtomicBool = AtomicBool::new(false);
 
 pub struct Signals(UnixStream);
 
@@ -28,7 +29,7 @@ impl Signals {
             return Ok(installed);
         }
         // Under nohup, a hang-up must stay ignored.
-        let hangup = (!is_ignored(SIGHUP)).then_some(SIGHUP);
+        let hangup = (!IGNORES_HANGUP.load(Ordering::SeqCst)).then_some(SIGHUP);
         let all = || [SIGINT, SIGTERM].into_iter().chain(hangup);
         all().try_for_each(|signal| signal_hook::flag::register(signal, HAS_COME.clone()).map(drop))?;
         let signals = Signals::catch(all())?;
@@ -67,11 +68,29 @@ impl Signals {
     }
 }
 
-fn is_ignored(signal: i32) -> bool {
-    // SAFETY: all zeros is a valid `sigaction`, and with no new action the call only reads.
+/// Undoes what the caller has blocked or ignored, which tests would otherwise inherit. It must be
+/// called before any thread starts.
+pub fn reset_inherited_signals() {
+    extern "C" fn do_nothing(_: i32) {}
+    // SAFETY: all zeros is a valid `sigaction` and `sigset_t`, and the handler does nothing.
     unsafe {
-        let mut action: libc::sigaction = std::mem::zeroed();
-        libc::sigaction(signal, std::ptr::null(), &mut action) == 0 && action.sa_sigaction == libc::SIG_IGN
+        // Rust itself ignores SIGPIPE, and restores it for children. The other two guard the terminal.
+        let others = [libc::SIGPIPE, libc::SIGTTIN, libc::SIGTTOU];
+        for signal in (1..=libc::SIGRTMAX()).filter(|signal| !others.contains(signal)) {
+            let mut action: libc::sigaction = std::mem::zeroed();
+            if libc::sigaction(signal, std::ptr::null(), &mut action) != 0
+                || action.sa_sigaction != libc::SIG_IGN
+            {
+                continue;
+            }
+            IGNORES_HANGUP.fetch_or(signal == SIGHUP, Ordering::SeqCst);
+            // This process goes on ignoring it. Unlike SIG_IGN, a handler is not passed on by `exec`.
+            let is_default = signal == SIGCHLD || signal_hook::consts::FORBIDDEN.contains(&signal);
+            action.sa_sigaction = if is_default { libc::SIG_DFL } else { do_nothing as *const () as usize };
+            action.sa_flags = libc::SA_RESTART;
+            libc::sigaction(signal, &action, std::ptr::null_mut());
+        }
+        libc::sigprocmask(libc::SIG_SETMASK, &std::mem::zeroed(), std::ptr::null_mut());
     }
 }
 

@@ -22,6 +22,8 @@ pub enum Exit {
     Signal(i32),
     TimedOut,
     Cancelled,
+    /// It printed more than its log takes.
+    LogFull,
     /// Part of the tree outlived SIGKILL.
     Unkillable,
 }
@@ -33,6 +35,7 @@ impl std::fmt::Display for Exit {
             Exit::Signal(signal) => write!(f, "was killed by {}", signal_name(*signal)),
             Exit::TimedOut => f.write_str("timed out"),
             Exit::Cancelled => f.write_str("was cancelled"),
+            Exit::LogFull => f.write_str("printed too much"),
             Exit::Unkillable => f.write_str("left a process that SIGKILL does not end"),
         }
     }
@@ -82,11 +85,16 @@ impl Supervisor {
     }
 
     /// Has the zygote start the command. If that fails, the zygote is given up.
-    pub fn fork(&mut self, command: &Command, inherited: &[std::fs::File]) -> Option<Running> {
+    pub fn fork(
+        &mut self,
+        command: &Command,
+        inherited: &[std::fs::File],
+        note: &std::path::Path,
+    ) -> Option<Running> {
         let zygote = self.zygote.as_mut()?;
         let (output, input) = io::pipe().ok()?;
         rustix::io::ioctl_fionbio(&output, true).ok()?;
-        let Ok(leader) = zygote.fork(command, input.as_fd(), inherited) else {
+        let Ok(leader) = zygote.fork(command, input.as_fd(), inherited, note) else {
             self.zygote = None;
             kill_children(&[]);
             return None;
@@ -94,17 +102,23 @@ impl Supervisor {
         Some(Running { leader, may_linger: false, output: Some(output), command: None })
     }
 
-    /// Gives the command's output to `sink` until it ends. If the other end of `control` stops
-    /// writing, the command is asked to end; if that end is closed, it is killed at once.
+    /// Whether [`Supervisor::finish`] would stop a command now.
+    pub fn is_told_to_stop(&self, control: BorrowedFd) -> bool {
+        let mut fds = [PollFd::new(&self.interrupts, PollFlags::IN), PollFd::new(&control, PollFlags::IN)];
+        poll(&mut fds, Some(&Timespec::default())).is_ok_and(|ready| ready > 0)
+    }
+
+    /// Gives the command's output to `sink` until it ends. If `sink` returns false or the other end of
+    /// `control` stops writing, the command is asked to end; if that end is closed, it is killed at once.
     pub fn finish(
         &mut self,
         running: &mut Running,
         timeout: Option<Duration>,
         control: BorrowedFd,
-        sink: &mut dyn FnMut(&[u8]),
+        sink: &mut dyn FnMut(&[u8]) -> bool,
     ) -> Exit {
         let mut deadline = timeout.map(|timeout| Instant::now() + timeout);
-        let mut stopped = None;
+        let (mut stopped, mut is_full) = (None, false);
         let exit = loop {
             let listen = if stopped.is_none() { PollFlags::IN } else { PollFlags::empty() };
             let mut fds = vec![
@@ -119,7 +133,7 @@ impl Supervisor {
             let [exits, interrupts, control, output] =
                 [0, 1, 2, 3].map(|at| fds.get(at).map_or(PollFlags::empty(), PollFd::revents));
             if !output.is_empty() {
-                self.read(&mut running.output, sink);
+                self.read(&mut running.output, &mut |bytes| is_full |= !sink(bytes));
             }
             if !exits.is_empty() {
                 self.child_exits.take();
@@ -132,8 +146,14 @@ impl Supervisor {
                 let _ = process::kill_process_group(running.leader, Signal::KILL);
                 break stopped.unwrap_or(Exit::Cancelled);
             }
-            if stopped.is_none() && (late || !(control | interrupts).is_empty()) {
-                stopped = Some(if late { Exit::TimedOut } else { Exit::Cancelled });
+            if stopped.is_none() && (late || is_full || !(control | interrupts).is_empty()) {
+                stopped = Some(if late {
+                    Exit::TimedOut
+                } else if is_full {
+                    Exit::LogFull
+                } else {
+                    Exit::Cancelled
+                });
                 let _ = process::kill_process_group(running.leader, Signal::TERM);
                 deadline = Some(Instant::now() + GRACE);
             }
@@ -144,7 +164,7 @@ impl Supervisor {
             return Exit::Unkillable;
         }
         // A server may never stop writing, and a pipe holds less than this many reads.
-        for _ in (0..32).take_while(|_| self.read(&mut running.output, sink)) {}
+        for _ in (0..32).take_while(|_| self.read(&mut running.output, &mut |bytes| _ = sink(bytes))) {}
         exit
     }
 

@@ -6,6 +6,7 @@ use std::io::{self, IoSlice, Read, Write};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, FromRawFd, RawFd};
 use std::os::unix::net::UnixStream;
+use std::path::Path;
 use std::process::Command;
 
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
@@ -35,15 +36,23 @@ impl Zygote {
         Ok(Zygote { pid, socket })
     }
 
-    /// Starts the interpreter's `command` as the leader of a new group. It keeps `inherited` open.
-    pub fn fork(&mut self, command: &Command, output: BorrowedFd, inherited: &[File]) -> io::Result<Pid> {
+    /// Starts the interpreter's `command` as the leader of a new group. It keeps `inherited` open,
+    /// and writes to the file `note` if it finds that it cannot stand for a new process.
+    pub fn fork(
+        &mut self,
+        command: &Command,
+        output: BorrowedFd,
+        inherited: &[File],
+        note: &Path,
+    ) -> io::Result<Pid> {
         let text =
             |text: &std::ffi::OsStr| text.to_str().map(str::to_owned).ok_or(io::ErrorKind::InvalidData);
         let env = command.get_envs().map(|(name, value)| Ok((text(name)?, value.map(text).transpose()?)));
         let env = env.collect::<io::Result<BTreeMap<_, _>>>()?;
         let args = command.get_args().map(text).collect::<Result<Vec<_>, _>>()?;
         let cwd = command.get_current_dir().map(|folder| text(folder.as_os_str())).transpose()?;
-        let request = json!({"args": args, "env": env, "cwd": cwd}).to_string();
+        let request =
+            json!({"args": args, "env": env, "cwd": cwd, "note": text(note.as_os_str())?}).to_string();
         let fds: Vec<BorrowedFd> = [output].into_iter().chain(inherited.iter().map(File::as_fd)).collect();
         send_fds(&self.socket, &(request.len() as u32).to_ne_bytes(), &fds)?;
         self.socket.write_all(request.as_bytes())?;

@@ -121,7 +121,10 @@ impl Digests {
             }
             let (digest, is_executable) = match content {
                 Content::Script(text) => (add(blobs, text.clone().into_bytes()), true),
-                Content::Link(origin) => {
+                Content::Link(_) | Content::EmptyFolder => {
+                    anyhow::bail!("only files can be sent, and {path} is none")
+                }
+                Content::File(origin) | Content::Program(origin) => {
                     let (digest, is_executable) =
                         self.file(origin).with_context(|| format!("cannot read {}", origin.display()))?;
                     blobs.insert((digest.hash.clone(), digest.size_bytes), Blob::File(origin.clone()));

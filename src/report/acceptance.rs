@@ -59,6 +59,12 @@ impl Acceptance {
                         .into_iter()
                         .try_for_each(|attempt| self.add(test, attempt, &devices(attempt)))?;
                 }
+                Status::Xpassed if test.filtered => {
+                    self.left.push(format!(
+                        "{} passes under a filter; run all of it to remove its entry",
+                        test.label
+                    ));
+                }
                 Status::Xpassed => {
                     let before = self.removed;
                     deciding

@@ -47,8 +47,10 @@ pub fn gather(outcomes: &mut [Outcome]) {
             outcome.attempts.iter().map(|attempt| ((attempt.run, attempt.shard), attempt.xml.as_deref())),
         );
         outcome.cases = last.into_values().flatten().flat_map(judge::cases).collect();
-        let of_cases =
-            outcome.cases.iter_mut().flat_map(|case| [&mut case.name, &mut case.message, &mut case.details]);
+        let of_cases = outcome
+            .cases
+            .iter_mut()
+            .flat_map(|case| [&mut case.class, &mut case.name, &mut case.message, &mut case.details]);
         let of_attempts = outcome.attempts.iter_mut().map(|attempt| &mut attempt.reason);
         for text in of_cases.chain(of_attempts).chain([&mut outcome.reason]).filter(|text| !text.is_empty()) {
             *text = without_secrets(text);

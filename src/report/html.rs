@@ -60,7 +60,8 @@ fn test(Merged { deciding, all }: &Merged, texts: &mut Texts) -> Value {
             output,
             (outcome.duration_s * 1e3) as u64,
             u8::from(outcome.cached),
-            u8::from(outcome.excluded)
+            u8::from(outcome.excluded),
+            u8::from(outcome.filtered)
         ])
     });
     let outcomes: Vec<Value> = outcomes.collect();

@@ -136,6 +136,7 @@ fn write_properties(writer: &mut Writer<Vec<u8>>, outcome: &Outcome) -> io::Resu
         ("backend", outcome.backend.clone().unwrap_or_default()),
         ("devices", outcome.devices.join(",")),
         ("cached", if outcome.cached { "true" } else { "" }.to_owned()),
+        ("filtered", if outcome.filtered { "true" } else { "" }.to_owned()),
     ];
     let written = writer.create_element("properties").write_inner_content(|writer| {
         let mut given = properties.iter().filter(|(_, value)| !value.is_empty());

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::summary::{COLUMNS, counts};
+use super::summary::{COLUMNS, counts, remarks};
 use super::{Merge, counted, inert};
 use crate::event::Code;
 use crate::spec::Status;
@@ -45,10 +45,9 @@ fn section(title: &str, header: &[&str], rows: Vec<Vec<String>>) -> String {
 
 pub fn markdown(merge: &Merge) -> String {
     let verdict = if merge.code == Code::Success { "✅ Passed" } else { "❌ Failed" };
-    let cached = merge.tests.iter().filter(|test| test.deciding.cached).count();
-    let cached = if cached > 0 { format!(" ({cached} cached)") } else { String::new() };
+    let remarks = remarks(merge.tests.iter().map(|test| test.deciding));
     let mut text = format!(
-        "## {verdict}: {}, {}{cached}\n",
+        "## {verdict}: {}, {}{remarks}\n",
         counted(merge.tests.len(), "test"),
         counts(|status| merge.count(status))
     );

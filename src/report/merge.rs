@@ -6,7 +6,7 @@ use super::{Results, counted};
 use crate::event::{Code, Outcome, Record};
 use crate::judge;
 use crate::label::Label;
-use crate::spec::{Status, words};
+use crate::spec::{Promises, Status, words};
 
 pub struct Merge<'a> {
     pub runs: &'a [Results],
@@ -45,6 +45,10 @@ impl Merged<'_> {
     fn has_run(&self) -> bool {
         self.all.iter().any(|(_, outcome)| outcome.has_run())
     }
+
+    fn has_run_whole(&self) -> bool {
+        self.all.iter().any(|(_, outcome)| outcome.has_run() && !outcome.filtered)
+    }
 }
 
 fn by_label(runs: &[Results]) -> Vec<Merged<'_>> {
@@ -52,7 +56,7 @@ fn by_label(runs: &[Results]) -> Vec<Merged<'_>> {
         runs.iter().enumerate().flat_map(|(at, run)| run.tests.iter().map(move |test| (at, test))).collect();
     all.sort_by_key(|(_, test)| &test.label);
     // One machine's expected failure must not hide another's unexpected pass.
-    let badness = |test: &&Outcome| (!test.status.is_green(), test.status, test.excluded);
+    let badness = |test: &&Outcome| (!test.status.is_green(), test.status, test.excluded, !test.filtered);
     all.chunk_by(|a, b| a.1.label == b.1.label)
         .filter_map(|same| {
             Some(Merged {
@@ -143,13 +147,14 @@ impl<'a> Merge<'a> {
         };
         let fails =
             having(&|test| test.deciding.status.is_trouble() && !was(test).is_some_and(Status::is_trouble));
-        let passes =
-            having(&|test| test.deciding.status.is_pass() && !was(test).is_some_and(Status::is_pass));
+        let passes = having(&|test| {
+            test.deciding.status.is_pass() && test.has_run_whole() && !was(test).is_some_and(Status::is_pass)
+        });
         let running: BTreeSet<&Label> =
-            self.tests.iter().filter(|test| test.has_run()).map(|test| &test.deciding.label).collect();
+            self.tests.iter().filter(|test| test.has_run_whole()).map(|test| &test.deciding.label).collect();
         let stopped = before
             .iter()
-            .filter(|(label, test)| test.has_run() && !running.contains(*label))
+            .filter(|(label, test)| test.has_run_whole() && !running.contains(*label))
             .map(|(label, _)| *label);
         self.changes = vec![
             (Change::Fails, fails),
@@ -236,23 +241,28 @@ fn problems_of_shards(shards: &[&Results]) -> Vec<String> {
             .map(|index| format!("the results of shard {index}/{count} are missing"))
             .collect();
     }
+    let Some(promises) = &shards[0].promises else { return Vec::new() };
     let outcomes = shards.iter().flat_map(|run| run.tests.iter().chain(&run.helpers)).cloned().collect();
-    shards[0]
-        .promises
-        .iter()
-        .flat_map(|promises| {
-            judge::untested(&Record { outcomes: Vec::clone(&outcomes), ..Record::default() }, promises)
-        })
-        .collect()
+    let mut record = Record { outcomes, ..Record::default() };
+    let problems = judge::untested(&record, &Promises { min_passed: 0, ..promises.clone() });
+    // A filtered test has reached its device, but it is not a whole test that has passed.
+    record.outcomes.retain(|outcome| !outcome.filtered);
+    let count = Promises { min_passed: promises.min_passed, ..Promises::default() };
+    [problems, judge::untested(&record, &count)].concat()
+}
+
+fn why_not_run(outcome: &Outcome) -> &str {
+    if outcome.has_run() { "only the cases that a filter selects have run" } else { &outcome.reason }
 }
 
 fn never_run<'a>(runs: &'a [Results], tests: &[Merged<'a>]) -> Vec<(&'a Label, String)> {
     let reasons = |test: &Merged| {
-        Vec::from_iter(test.all.iter().map(|(_, outcome)| outcome.reason.as_str()).collect::<BTreeSet<_>>())
+        Vec::from_iter(test.all.iter().map(|(_, outcome)| why_not_run(outcome)).collect::<BTreeSet<_>>())
             .join("; ")
     };
-    let idle =
-        tests.iter().filter(|test| !test.has_run() && test.all.iter().all(|(_, outcome)| !outcome.excluded));
+    let idle = tests
+        .iter()
+        .filter(|test| !test.has_run_whole() && test.all.iter().all(|(_, outcome)| !outcome.excluded));
     let mut found: BTreeMap<&Label, String> =
         idle.map(|test| (&test.deciding.label, reasons(test))).collect();
     let unselected = runs

@@ -1,12 +1,14 @@
 //! What a person or a program gets to see. Nothing here changes a run.
 
 mod acceptance;
+mod changes;
 mod devices;
 mod evidence;
 mod explanation;
 mod findings;
 mod html;
 mod junit;
+mod kind;
 mod lines;
 mod listing;
 mod markdown;
@@ -19,16 +21,19 @@ mod table;
 mod terminal;
 
 pub use acceptance::Acceptance;
+pub use changes::{editable_change, unowned_changes};
 pub use devices::{device_table, driver_table};
 pub use explanation::{Explanation, dry_run_line, explanation};
 pub use findings::findings;
-pub use html::html;
-pub use junit::junit;
+use html::html;
+use junit::junit;
+pub use kind::Kind;
 pub use listing::{dot, json, matrix, warn_of_unloaded};
-pub use markdown::markdown;
+use markdown::markdown;
 pub use merge::Merge;
 use merge::Merged;
 pub use results::{Circumstances, Results};
+pub use secrets::hide_values;
 pub use summary::merge_summary;
 pub use terminal::{Terminal, TestOutput};
 

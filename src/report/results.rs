@@ -9,15 +9,13 @@ use serde::{Deserialize, Serialize};
 use super::{evidence, secrets};
 use crate::device::Device;
 use crate::event::{Code, Outcome, Record, Retirement, Verdict};
-use crate::file;
 use crate::label::Label;
 use crate::plan::{Setting, StepsFile};
 use crate::run::StepRun;
 use crate::spec::{Extent, Portion, Promises, Shard};
+use crate::{file, filters};
 
 const VERSION: u32 = 1;
-
-/// Where a run under ninja or CTest leaves its results, in the emitted folder.
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Results {
@@ -92,7 +90,7 @@ impl Results {
             lanes: BTreeMap::keys(&about.setting.lanes).cloned().collect(),
             promises: (about.promises.extent == Extent::Shard)
                 .then(|| Promises { extent: Extent::Whole, ..about.promises.clone() }),
-            flags: about.flags,
+            flags: about.flags.iter().map(|flag| secrets::without_secrets(flag)).collect(),
             devices: devices.to_vec(),
             retired: record.retired,
             tests,
@@ -102,9 +100,14 @@ impl Results {
         }
     }
 
-    /// The runs in a results file, or in the folder that was emitted for ninja or CTest.
+    /// `path` itself, or the results file in a folder that was emitted for ninja or CTest.
+    pub fn file_at(path: &Path) -> PathBuf {
+        if path.is_dir() { StepRun::results_in(path) } else { path.to_owned() }
+    }
+
+    /// The runs whose results are at `path`.
     pub fn read(path: &Path) -> Result<Vec<Results>> {
-        let path = if path.is_dir() { StepRun::results_in(path) } else { path.to_owned() };
+        let path = Results::file_at(path);
         let mut results: Results = file::read_json_data(&path).context("cannot use these results")?;
         let version = results.version;
         ensure!(
@@ -117,7 +120,18 @@ impl Results {
         if let Some(Ok(labels)) = steps.map(|steps| steps?.tests()) {
             (results.left_out, results.part_of) = (labels, None);
         }
-        Ok(if results.runs.is_empty() { vec![results] } else { results.runs })
+        let mut runs = if results.runs.is_empty() { vec![results] } else { results.runs };
+        runs.iter_mut().for_each(Results::mark_filtered_by_flags);
+        Ok(runs)
+    }
+
+    /// In a file of version 1, `flags` may be all that shows a filter.
+    fn mark_filtered_by_flags(&mut self) {
+        let values = |flag| self.flags.iter().filter_map(move |given| given.strip_prefix(flag));
+        let is_filtered = values("--test_filter=").any(|filter| !filter.is_empty())
+            || filters::arguments_select_cases(values("--test_arg="));
+        let attempted = self.tests.iter_mut().filter(|test| !test.attempts.is_empty());
+        attempted.for_each(|test| test.filtered |= is_filtered);
     }
 
     pub fn json(&self) -> Result<String> {

@@ -1,7 +1,7 @@
-//! Takes the values of inherited variables out of what a test has printed.
+//! Takes the values of inherited variables, and of `--test_env`, out of what a test has printed.
 
 use std::collections::BTreeSet;
-use std::sync::LazyLock;
+use std::sync::{LazyLock, OnceLock};
 
 use aho_corasick::{AhoCorasick, MatchKind};
 use regex::Regex;
@@ -11,6 +11,13 @@ const SHORTEST: usize = 6;
 
 /// pytest shortens a long value to two ends, each of at most so many characters.
 const LONGEST_END: usize = 120;
+
+static GIVEN: OnceLock<Vec<(String, String)>> = OnceLock::new();
+
+/// Hides these variables' values beside the inherited ones. It must be called before any report is made.
+pub fn hide_values(variables: Vec<(String, String)>) {
+    GIVEN.get_or_init(|| variables);
+}
 
 /// The value as it is, and as JSON, Python and a shell print it.
 fn spellings(value: &str) -> BTreeSet<String> {
@@ -58,7 +65,8 @@ pub fn without_secrets(text: &str) -> String {
         let [in_name, in_value] =
             ["(?i)auth|credential|cookie|key|passw|private|secret|token|webhook", "://[^/@]*:[^/@]+@"]
                 .map(|pattern| Regex::new(pattern).expect("it is valid"));
-        let variables = std::env::vars_os().filter(|(_, value)| value.len() >= SHORTEST);
+        let given = GIVEN.get().into_iter().flatten().map(|(name, value)| (name.into(), value.into()));
+        let variables = std::env::vars_os().chain(given).filter(|(_, value)| value.len() >= SHORTEST);
         let (found, shown): (Vec<String>, Vec<String>) = variables
             .flat_map(|(name, value)| {
                 let (name, value) = (name.to_string_lossy(), value.to_string_lossy());

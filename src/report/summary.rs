@@ -30,6 +30,15 @@ pub fn counts(count: impl Fn(Status) -> usize) -> String {
     shown.map(|status| format!("{} {}", count(*status), status.name())).collect::<Vec<_>>().join(", ")
 }
 
+/// " (2 cached, 1 filtered)", or nothing.
+pub fn remarks<'a>(tests: impl Iterator<Item = &'a Outcome> + Clone) -> String {
+    let cached = (tests.clone().filter(|test| test.cached).count(), "cached");
+    let filtered = (tests.filter(|test| test.filtered).count(), "filtered");
+    let shown = [cached, filtered].into_iter().filter(|(count, _)| *count > 0);
+    let parts: Vec<String> = shown.map(|(count, word)| format!("{count} {word}")).collect();
+    if parts.is_empty() { String::new() } else { format!(" ({})", parts.join(", ")) }
+}
+
 pub fn summary(record: &Record, verdict: &Verdict, seconds: Option<f64>) -> String {
     let tests = record.tests();
     let count = |status| tests.clone().filter(|test| test.status == status).count();
@@ -61,14 +70,12 @@ pub fn summary(record: &Record, verdict: &Verdict, seconds: Option<f64>) -> Stri
             inert(test.label.as_str())
         );
     }
-    let cached = match tests.clone().filter(|test| test.cached).count() {
-        0 => String::new(),
-        cached => format!(" ({cached} cached)"),
-    };
+    let remarks = remarks(tests.clone());
     let title =
         if verdict.code == Code::Success { heading("Summary").green() } else { heading("Summary").red() };
     let time = seconds.map(|seconds| format!("[{seconds:>8.3}s] ")).unwrap_or_default();
-    text += &format!("{title} {time}{}: {}{cached}\n", counted(tests.clone().count(), "test"), counts(count));
+    text +=
+        &format!("{title} {time}{}: {}{remarks}\n", counted(tests.clone().count(), "test"), counts(count));
     for problem in &verdict.problems {
         text += &format!("{} {}\n", heading("Error").red(), inert(problem));
     }

@@ -11,9 +11,9 @@ use super::progress::Progress;
 use super::summary::{counts, summary};
 use super::{counted, inert};
 use crate::event::{Attempt, Event, Outcome, Record, Verdict};
-use crate::judge;
 use crate::process::{self, Signals};
 use crate::spec::Status;
+use crate::{filters, judge};
 
 /// How much of a failed test's output is shown.
 const TAIL_BYTES: u64 = 32 << 10;
@@ -96,6 +96,14 @@ impl Terminal {
                     inert(reason)
                 ));
             }
+            Event::Repeated { label, reason } => {
+                self.print(&format!(
+                    "{} [{:9}] {label}: {}\n",
+                    heading("REPEAT").magenta(),
+                    "",
+                    inert(reason)
+                ));
+            }
             Event::TeardownFailed { reason, log } => {
                 self.print(&format!("{} [{:9}] {}\n", heading("ERROR").red(), "", inert(reason)));
                 log.iter().for_each(|log| self.print_tail(log));
@@ -109,6 +117,21 @@ impl Terminal {
             }
             Event::Retired(retirement) => self.print(&retirement_line(retirement)),
             Event::Finished(outcome) => self.finished(outcome),
+        }
+    }
+
+    /// Says which inherited variables the tests do not get. They do get those of `given`.
+    pub fn note_dropped_variables(&self, given: &[(String, String)]) {
+        let mut cleaned = filters::cleaned_environment();
+        cleaned.retain(|name, _| given.iter().all(|(own, _)| own != name));
+        let dropped: Vec<String> = cleaned.into_values().map(|cleaned| inert(&cleaned.dropped)).collect();
+        if !dropped.is_empty() {
+            self.print(&format!(
+                "{} {}, which could make tests run or check less. To pass a variable on, name it in {}env_inherit.\n",
+                heading("Dropped").yellow(),
+                dropped.join(", "),
+                if self.step { "" } else { "--test_env or " }
+            ));
         }
     }
 

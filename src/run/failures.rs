@@ -10,7 +10,7 @@ use crate::event::Record;
 use crate::file;
 use crate::label::Label;
 
-const FILE: &str = "failures.json";
+pub const FILE: &str = "failures.json";
 
 #[derive(Default)]
 pub struct Failures(BTreeSet<Label>);
@@ -34,7 +34,7 @@ impl Failures {
         self.0.iter()
     }
 
-    /// A test stays listed until it has run well: being left out or cancelled mends nothing.
+    /// A test stays listed until it has run well: being left out, filtered or cancelled mends nothing.
     pub fn update(output: &Path, record: &Record) -> Result<()> {
         // A test may have removed the folder, and another run may be ending too.
         std::fs::create_dir_all(output)?;
@@ -45,7 +45,9 @@ impl Failures {
         for test in record.tests() {
             if test.status.is_trouble() {
                 changed |= labels.insert(test.label.clone());
-            } else if test.status.is_green() && (test.has_run() || test.excluded || !test.attempts.is_empty())
+            } else if test.status.is_green()
+                && !test.filtered
+                && (test.has_run() || test.excluded || !test.attempts.is_empty())
             {
                 changed |= labels.remove(&test.label);
             }

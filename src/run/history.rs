@@ -8,6 +8,8 @@ use crate::file;
 use crate::label::Label;
 use crate::spec::Status;
 
+pub const FILE: &str = "durations.json";
+
 /// The order of quicker tests does not matter, and there can be very many.
 const WORTH_KEEPING_MS: u64 = 50;
 
@@ -19,7 +21,7 @@ pub struct History {
 
 impl History {
     pub fn read(output: &Path) -> History {
-        let path = output.join("durations.json");
+        let path = output.join(FILE);
         History {
             millis: path.is_file().then(|| file::read_json_data(&path).ok()).flatten().unwrap_or_default(),
             path,
@@ -32,7 +34,7 @@ impl History {
 
     pub fn update(mut self, record: &Record) {
         let mut changed = false;
-        for test in record.tests() {
+        for test in record.tests().filter(|test| !test.filtered) {
             let whole = test.attempts.iter().filter(|attempt| attempt.status != Status::Cancelled);
             match whole.map(|attempt| (attempt.duration_s * 1000.0) as u64).max() {
                 Some(millis) if millis >= WORTH_KEEPING_MS => {

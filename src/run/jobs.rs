@@ -9,6 +9,7 @@ use super::Options;
 use super::tally::{Checking, Tally, Task};
 use crate::device::{Device, Needs, Pinning};
 use crate::exec::{ActionErrand, Errand, Job, Preload, Role};
+use crate::lease::Claim;
 use crate::plan::{
     ARCH, Action, COMPILED, DEVICE, Invocation, OUTPUTS, ProgramKind, Test, Text, Variables, Work,
     fixture_variable,
@@ -30,6 +31,9 @@ pub struct Placement<'a> {
     pub leases: Vec<String>,
     /// The variables that its fixtures give it.
     pub fixtures: Variables,
+    /// These two are as in [`ActionErrand`].
+    pub shared_fixtures: Vec<PathBuf>,
+    pub own_copies: bool,
 }
 
 impl Jobs<'_> {
@@ -63,6 +67,8 @@ impl Jobs<'_> {
                 let given = [Text::Plain(log), Text::Gap { variable: OUTPUTS.to_owned() }];
                 test.args =
                     given.into_iter().filter(|_| program.kind != ProgramKind::Command).chain(args).collect();
+                // The built-in checks read their rules files from the tree.
+                test.hermetic |= program.kind == ProgramKind::Command;
                 (errand.role, test.program, test.needs) =
                     (Role::Check, program, Some(Arc::new(Needs::no_device())));
             }
@@ -78,7 +84,9 @@ impl Jobs<'_> {
             }
         }
         let test = errand.action.test().filter(|_| errand.role == Role::Test && self.options.preloads);
-        let preload = test.and_then(|test| Preload::of(test, &self.options.setup));
+        let preload = test.and_then(|test| {
+            Preload::of(test, action.test().is_some_and(Test::has_its_log_checked), &self.options.setup)
+        });
         Job { preload, ..self.job(errand, &ending.concat(), placement) }
     }
 
@@ -95,7 +103,11 @@ impl Jobs<'_> {
             let program =
                 fixture.teardown.as_ref().filter(|_| teardown).unwrap_or(&fixture.setup.program).clone();
             errand.action.work = Work::Test(Box::new(Test { program, ..fixture.setup.clone() }));
+            // Such a set-up has effects outside its folder, so it must not have to be repeated.
+            placement.own_copies |= fixture.teardown.is_some();
         }
+        errand.fixture = Some(folder.to_owned());
+        placement.shared_fixtures.retain(|shared| shared != folder);
         for name in ["out", "env"] {
             placement
                 .fixtures
@@ -106,7 +118,8 @@ impl Jobs<'_> {
     }
 
     fn job(&self, mut errand: ActionErrand, ending: &str, placement: Placement) -> Job {
-        let Placement { devices, deciding, leases, fixtures } = placement;
+        let Placement { devices, deciding, leases, fixtures, shared_fixtures, own_copies } = placement;
+        (errand.shared_fixtures, errand.own_copies) = (shared_fixtures, own_copies);
         let (mut pinning, mut timeout) = (BTreeMap::new(), None);
         if let Work::Test(test) = &mut errand.action.work {
             timeout = Some(Duration::from_secs(test.timeout_s.into()));
@@ -121,12 +134,14 @@ impl Jobs<'_> {
                     .or_insert_with(|| Text::Plain(value.clone()));
                 errand.variables.entry(name).or_insert(value);
             }
+        } else if let Some(needs) = errand.action.needs() {
+            pinning = self.pinned(Some(needs), &devices);
         }
         let stem = self.stem(&errand.action, ending);
         Job {
             errand: Errand::Action(Box::new(errand)),
             pinning,
-            leases,
+            leases: Claim::new(leases),
             timeout,
             stem,
             preload: None,
@@ -163,7 +178,7 @@ impl Jobs<'_> {
         Some(Job {
             errand,
             pinning: self.pinned(Some(needs), &[device]),
-            leases,
+            leases: Claim::new(leases),
             timeout: Some(self.prober.deadline),
             stem,
             preload: None,

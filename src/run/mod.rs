@@ -3,11 +3,14 @@
 //! One thread owns all state, and waits in `poll` for its workers. A step under ninja, CTest or
 //! Bazel is a run of one action, through the same code.
 
+mod begin;
+mod clean;
 mod failures;
 mod folder;
 mod history;
 mod jobs;
 mod journal;
+mod ledger;
 mod pool;
 mod resources;
 mod scheduler;
@@ -27,8 +30,10 @@ use crate::exec::Setup;
 use crate::label::Label;
 use crate::spec::Fleet;
 
+pub use begin::{Stale, begin};
+pub use clean::remove_output_folder;
 pub use failures::Failures;
-pub use folder::{RunFolder, make_output_folder, remove_output_folder};
+pub use folder::{RunFolder, make_output_folder};
 pub use history::History;
 pub use session::{Run, execute};
 pub use step::StepRun;
@@ -55,6 +60,8 @@ pub struct Options {
     pub preloads: bool,
     /// The values of the variables that `--test_env` names and does not set.
     pub inherited: Vec<Option<std::ffi::OsString>>,
+    /// The files that the run will write its reports to, which are no test's inputs.
+    pub reports: Vec<PathBuf>,
     /// The outcome of the one test's reference, if another step has run that.
     pub reference: Option<Outcome>,
     /// A folder through which the steps of one run tell each other of sick devices.

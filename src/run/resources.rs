@@ -22,19 +22,25 @@ pub struct Resources {
 }
 
 impl Resources {
-    pub fn new(machine: &Machine, mut groups: Vec<String>, retired: Option<PathBuf>) -> Result<Resources> {
+    /// `is_listed` says whether the devices come from an inventory file.
+    pub fn new(
+        machine: &Machine,
+        is_listed: bool,
+        mut groups: Vec<String>,
+        retired: Option<PathBuf>,
+    ) -> Result<Resources> {
         groups.sort();
         groups.dedup();
         let devices = machine.devices.iter();
         let names = devices.clone().map(|device| device.name.clone());
         let names = names.chain(groups.iter().map(|group| format!("resource_group:{group}")));
         // An alias that two devices have would make each wait for the other.
-        let aliases: Vec<String> = devices.clone().flat_map(Device::aliases).collect();
+        let aliases: Vec<String> = devices.clone().flat_map(|device| device.aliases(is_listed)).collect();
         let is_own =
             |(at, alias): &(usize, String)| *at == 0 || aliases.iter().filter(|a| *a == alias).count() == 1;
         let keys_of = |device: &Device| {
             device
-                .aliases()
+                .aliases(is_listed)
                 .into_iter()
                 .enumerate()
                 .filter(|alias| device.site == 0 && is_own(alias))

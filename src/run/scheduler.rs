@@ -14,6 +14,8 @@ pub struct Demand {
     /// Whose job slots it takes: 0 is this machine, and any other a remote pool.
     pub site: usize,
     pub slots: usize,
+    /// Bytes of this machine's memory.
+    pub host_memory: u64,
     /// Takes every slot, and starts only when nothing else can.
     pub exclusive: bool,
     /// Any `count` of the `candidates`.
@@ -36,12 +38,15 @@ pub struct Grant {
     pub devices: usize,
     pub site: usize,
     slots: usize,
+    host_memory: u64,
 }
 
 pub struct Scheduler<T> {
     /// These two are by site.
     slots: Vec<usize>,
     free_slots: Vec<usize>,
+    host_memory: u64,
+    free_host_memory: u64,
     tests_per_device: Option<usize>,
     resources: Vec<Resource>,
     queues: Vec<Queue<T>>,
@@ -75,10 +80,17 @@ struct Tenant {
 
 impl<T> Scheduler<T> {
     /// There is one resource for each entry of `memories`.
-    pub fn new(slots: Vec<usize>, memories: &[Option<u64>], tests_per_device: Option<usize>) -> Scheduler<T> {
+    pub fn new(
+        slots: Vec<usize>,
+        host_memory: u64,
+        memories: &[Option<u64>],
+        tests_per_device: Option<usize>,
+    ) -> Scheduler<T> {
         Scheduler {
             free_slots: slots.clone(),
             slots,
+            host_memory,
+            free_host_memory: host_memory,
             tests_per_device,
             resources: memories.iter().map(|&memory| Resource { memory, ..Resource::default() }).collect(),
             queues: Vec::new(),
@@ -114,6 +126,7 @@ impl<T> Scheduler<T> {
         order.sort_unstable();
         let mut reserved = vec![false; self.resources.len()];
         let mut full = vec![false; self.slots.len()];
+        let mut lacks_memory = false;
         for (.., at) in order {
             let Queue { demand, tasks } = &self.queues[at];
             if full[demand.site] {
@@ -129,6 +142,11 @@ impl<T> Scheduler<T> {
                 if slots > self.free_slots[demand.site] {
                     // Smaller tasks would take the slots as fast as they come free.
                     full[demand.site] = true;
+                    continue;
+                }
+                // The same holds for memory, but tasks that ask for none can go on.
+                lacks_memory |= demand.host_memory.min(self.host_memory) > self.free_host_memory;
+                if lacks_memory && demand.host_memory > 0 {
                     continue;
                 }
                 options.sort_by_key(|at| self.resources[*at].tenants.len());
@@ -180,26 +198,37 @@ impl<T> Scheduler<T> {
         let (_, task) = tasks.pop_first()?;
         self.tickets += 1;
         self.free_slots[demand.site] -= slots;
+        let host_memory = demand.host_memory.min(self.host_memory);
+        self.free_host_memory -= host_memory;
         for at in &resources {
             let tenant = Tenant { ticket: self.tickets, memory: demand.memory, alone: demand.alone };
             self.resources[*at].tenants.push(tenant);
         }
         Some((
             task,
-            Grant { ticket: self.tickets, resources, devices: demand.count, site: demand.site, slots },
+            Grant {
+                ticket: self.tickets,
+                resources,
+                devices: demand.count,
+                site: demand.site,
+                slots,
+                host_memory,
+            },
         ))
     }
 
     pub fn release(&mut self, grant: &Grant) {
         self.free_slots[grant.site] += grant.slots;
+        self.free_host_memory += grant.host_memory;
         for at in &grant.resources {
             self.resources[*at].tenants.retain(|tenant| tenant.ticket != grant.ticket);
         }
     }
 
-    /// Gives back the job slots, and keeps the resources.
+    /// Gives back the job slots and the memory, and keeps the resources.
     pub fn release_slots(&mut self, grant: &mut Grant) {
         self.free_slots[grant.site] += std::mem::take(&mut grant.slots);
+        self.free_host_memory += std::mem::take(&mut grant.host_memory);
     }
 
     pub fn set_closed(&mut self, device: usize, closed: bool) {

@@ -3,6 +3,7 @@
 use super::*;
 
 const LOCKS: usize = 2;
+const HOST_MEMORY: u64 = 10;
 
 struct Simulation {
     scheduler: Scheduler<usize>,
@@ -18,7 +19,7 @@ struct Simulation {
 impl Simulation {
     fn new(slots: usize, devices: &[Option<u64>], tests_per_device: Option<usize>) -> Simulation {
         let memories = [devices, &[None; LOCKS]].concat();
-        let scheduler = Scheduler::new(vec![slots], &memories, tests_per_device);
+        let scheduler = Scheduler::new(vec![slots], HOST_MEMORY, &memories, tests_per_device);
         Simulation {
             scheduler,
             slots,
@@ -58,6 +59,7 @@ impl Simulation {
     fn check(&self) {
         let demands = || self.running.iter().map(|(_, task, grant)| (&self.tasks[*task].0, grant));
         assert!(demands().map(|(demand, _)| demand.slots.min(self.slots)).sum::<usize>() <= self.slots);
+        assert!(demands().map(|(demand, _)| demand.host_memory.min(HOST_MEMORY)).sum::<u64>() <= HOST_MEMORY);
         assert!(self.running.len() == 1 || demands().all(|(demand, _)| !demand.exclusive));
         for (demand, grant) in demands() {
             let devices: std::collections::BTreeSet<_> = grant.devices().iter().collect();
@@ -98,6 +100,7 @@ fn random_demand(random: &mut fastrand::Rng, devices: usize) -> Demand {
     Demand {
         site: 0,
         slots: random.choice([1, 1, 1, 2, 9]).unwrap(),
+        host_memory: random.choice([0, 0, 0, 3, 6, 20]).unwrap(),
         exclusive: random.u8(..20) == 0,
         count: random.usize(0..=candidates.len()),
         candidates,

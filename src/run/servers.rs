@@ -31,7 +31,8 @@ impl Servers {
         while self.deaths.get(preload) < Some(&MOST_DEATHS) && !self.refusals.contains_key(preload) {
             if self.living.iter().all(|(own, _)| own != preload) {
                 let server =
-                    Server::start(preload, job.timeout.map_or(0, |time| time.as_secs()), &job.stem).ok()?;
+                    Server::start(preload, job.timeout.map_or(0, |time| time.as_secs()), &job.stem, setup)
+                        .ok()?;
                 self.living.push_front((preload.clone(), server));
                 self.living.truncate(MOST_SERVERS);
             }

@@ -5,22 +5,20 @@
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::Result;
 
 use super::journal::Journal;
-use super::{History, Options, Run, execute};
+use super::{History, Options, Run, execute, ledger};
 use crate::cache::Store;
 use crate::device::Decision;
 use crate::event::{Event, Outcome, Record};
-use crate::exec::Setup;
+use crate::exec::{self, Setup};
 use crate::file;
 use crate::plan::{Action, Ruling, Step, StepsFile};
 use crate::probe::Prober;
-use crate::process::Process;
 use crate::spec::{Conduct, Status};
 
-const FOLDER: &str = "rulegen-run";
-const RUNNERS: [&str; 4] = ["ninja", "ctest", "n2", "samu"];
+pub const FOLDER: &str = "rulegen-run";
 
 pub struct StepRun {
     pub steps: StepsFile,
@@ -44,29 +42,17 @@ impl StepRun {
         emitted.join(FOLDER).join("results.json")
     }
 
-    /// Reads no step, so that the last run's results go even if this one cannot start.
-    pub fn begin(steps: &Path) -> Result<()> {
-        let output = std::path::absolute(steps)?.with_file_name("");
-        let (folder, turn) = (output.join(FOLDER), File::open(&output)?);
-        turn.lock()?;
-        // Two runs would read each other's records.
-        let runner =
-            Process::ancestors().find(|process| RUNNERS.iter().any(|name| process.name.starts_with(name)));
-        let before = file::read_json::<Option<Process>>(&folder.join("runner.json")).ok().flatten();
-        if let Some(Process { name, pid, .. }) =
-            before.filter(|before| Some(before) != runner.as_ref() && before.is_alive())
+    pub fn scratch_in(emitted: &Path) -> PathBuf {
+        emitted.join(FOLDER).join("scratch")
+    }
+
+    /// Removes the copies of inputs, unless a step is still running.
+    pub fn tidy(&self) {
+        if let Ok(company) = File::open(&self.folder)
+            && company.try_lock().is_ok()
         {
-            bail!(
-                "{name} (pid {pid}) is running the tests of {}; wait for it, or emit into another --out",
-                output.display()
-            );
+            exec::remove_scratch(&StepRun::scratch_in(&self.steps.folder));
         }
-        let renew = file::remove(&folder).and_then(|()| fs::create_dir_all(folder.join("records")));
-        renew.with_context(|| format!("cannot prepare {}", folder.display()))?;
-        file::replace(&folder.join("runner.json"), &serde_json::to_vec(&runner)?)?;
-        ["rulegen-cache/bin", "rulegen-cache/entries"]
-            .iter()
-            .try_for_each(|inside| file::refuse_links(&output, inside))
     }
 
     /// Runs the step at an offset, unless what it waits for has failed or its last success stands.
@@ -112,7 +98,10 @@ impl StepRun {
 
         let (plan, mut options) = (self.steps.plan_of(action)?, self.options());
         let (root, test) = (plan.actions.len() - 1, plan.actions.last().and_then(Action::test));
-        let wanted_drivers = wanted_by.iter().flat_map(|needs| needs.drivers_to_probe());
+        let wanted_drivers = wanted_by
+            .iter()
+            .chain(action.needs().map(|needs| &**needs))
+            .flat_map(|needs| needs.drivers_to_probe());
         let drivers = test.map_or_else(|| wanted_drivers.collect(), |test| plan.drivers_to_probe(test));
         let machine = prober.survey(drivers.into_iter().collect());
         let can_run = |needs| matches!(machine.decide(needs), Decision::Run(_));
@@ -129,7 +118,7 @@ impl StepRun {
             }
         }
 
-        let conduct = Conduct::of(action.test().map_or(&[], |test| &test.tags))?;
+        let conduct = Conduct::of(action.tags())?;
         if let Some(at) = action.test().and_then(|test| test.reference()).filter(|_| runnable) {
             let reference = self.reference(at, prober, report)?;
             if !reference.has_delivered() {
@@ -144,6 +133,7 @@ impl StepRun {
         } else {
             company.lock_shared()?
         }
+        let _share = runnable.then(|| ledger::enter(&self.folder.join("ledger"), &conduct)).transpose()?;
         let run = Run {
             plan: &plan,
             prober,

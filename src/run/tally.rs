@@ -138,6 +138,10 @@ impl Tally {
         self.outcome.helper
     }
 
+    pub fn mark_filtered(&mut self) {
+        self.outcome.filtered = true;
+    }
+
     pub fn mark_excluded(&mut self) {
         self.outcome.excluded = true;
     }

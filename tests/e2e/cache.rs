@@ -60,7 +60,7 @@ fn a_pass_is_reused_until_an_input_a_tool_or_the_device_changes() {
     reruns(&ws, &["--runs_per_test=2", "--backend=cpu"], &["cpu", "cpu"]);
     ws.env.insert("BUILD_NUMBER", "8".into());
     reruns(&ws, &[], &[]);
-    ws.env.insert("GTEST_FILTER", "x".into());
+    ws.env.insert("XLA_FLAGS", "x".into());
     reruns(&ws, &[], &["cpu", "cuda", "gen", "golden"]);
     ws.devices(json!([]));
     ws.run(0, &["--cache"]).has("cuda", "skipped", "found 0");
@@ -74,7 +74,7 @@ fn neither_a_failure_nor_a_pass_on_inputs_that_changed_meanwhile_is_kept() {
     (0..2).for_each(|_| drop(ws.run(3, &["--cache"])));
     assert_eq!(ws.take_sorted("ran"), ["cpu", "cpu", "gen", "golden"]);
 
-    ws.script("q/t.sh", "echo good >q/state; mark ran; grep good q/state")
+    ws.script("q/t.sh", &format!("echo good >'{}/q/state'; mark ran", ws.root.display()))
         .file("q/BUILD", "sh_test(name = 't', srcs = ['t.sh'], data = ['state'])");
     (0..2).for_each(|_| reruns(ws.file("q/state", "bad"), &["//q:t"], &[""]));
 }

@@ -82,7 +82,7 @@ fn a_change_reruns_just_the_tests_that_reach_it_whatever_was_selected_before() {
 #[test]
 fn a_pass_is_not_kept_if_a_distant_library_changes_during_the_run() {
     let ws = Workspace::new();
-    ws.script("t.sh", r#"mark ran 0; [ ! -e "$MARKS/edit" ] || echo second >far"#)
+    ws.script("t.sh", r#"mark ran 0; [ ! -e "$MARKS/edit" ] || echo second >"$HOME/work space/far""#)
         .file("far", "first\n")
         .file(
             "BUILD",

@@ -172,11 +172,11 @@ fn a_report_replaces_what_its_link_leads_to_and_keeps_it_private() {
     ws.script("t.sh", "").file("BUILD", "sh_test(name = 't', srcs = ['t.sh'])");
     ws.tool(
         "bash",
-        &["-c", "umask 77; echo old >real.json; ln -s real.json link.json; ln real.json old.json"],
+        &["-c", "umask 77; : >real.json; ln -s real.json link.json; ln real.json old.json"],
     )
     .is(0);
     ws.rulegen(&["run", "--results=link.json", "--html=./real.json"]).is(2).says("two reports");
     ws.rulegen(&["run", "--results=link.json"]).is(0);
     ws.rulegen(&["report", "real.json"]).is(0);
-    assert_eq!(ws.tool("stat", &["-c%a", "real.json"]).stdout + &ws.read("old.json"), "600\nold\n");
+    assert_eq!(ws.tool("stat", &["-c%a", "real.json"]).stdout + &ws.read("old.json"), "600\n");
 }

@@ -19,7 +19,7 @@ fn a_test_gets_bazels_environment_and_only_its_declared_files() {
            echo kept >"$TEST_UNDECLARED_OUTPUTS_DIR/out.txt"
            mark seen "$(printf '[%s]' "$@")"
            mark seen "$TEST_TARGET $TEST_SIZE $TEST_TIMEOUT $E $GIVEN $TESTBRIDGE_TEST_ONLY $UNDER ${TEST_TOTAL_SHARDS-none}"
-           mark seen "$(find . -type l | sort | xargs)""#,
+           mark seen "$(find . -type f | sort | xargs)""#,
     );
     ws.file("p/d.txt", "").file("p/folder/in/x", "").file("p/undeclared", "");
     ws.env.insert("TEST_TOTAL_SHARDS", "7".into());
@@ -49,7 +49,7 @@ fn nothing_is_left_over_from_an_earlier_test_or_run() {
            touch left p/left "$TEST_UNDECLARED_OUTPUTS_DIR/left"
            echo '<testsuite><testcase/></testsuite>' >"$XML_OUTPUT_FILE"
            rm p/d.txt
-           if [ "$TEST_RUN_NUMBER" = 2 ]; then rm -rf "$(dirname "$TEST_SRCDIR")/tmp" "$TEST_SRCDIR"; fi"#,
+           if [ "$TEST_RUN_NUMBER" = 2 ]; then rm -rf "$TEST_TMPDIR" "$TEST_SRCDIR"; fi"#,
     );
     ws.file("p/d.txt", "source");
     for _ in 0..2 {

@@ -41,7 +41,7 @@ pub fn list_cases(workspace: &Workspace, label: &Label, args: &Args) -> Result<B
     let mut plan = plan::lower_program(workspace, &graph, id)?;
     let root = &workspace.layout.root;
     args.loading.relocate(&mut plan.setting.origins, root)?;
-    let mut chore = Chore::new(root, &plan)?;
+    let mut chore = Chore::new(root, &plan, &args.devices)?;
     let answer = chore.folder.path.join("cases");
 
     let Some(Work::Test(test)) = plan.actions.last_mut().map(|action| &mut action.work) else {

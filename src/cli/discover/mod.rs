@@ -6,6 +6,7 @@ use std::collections::BTreeSet;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
+use super::devices::Devices;
 use super::loading::Loading;
 use super::{Blame, Result, fail, print};
 use crate::event::Code;
@@ -29,6 +30,8 @@ pub struct Args {
     /// Arguments for the program
     #[arg(last = true)]
     args: Vec<String>,
+    #[command(flatten)]
+    devices: Devices,
     #[command(flatten)]
     loading: Loading,
 }

@@ -19,13 +19,13 @@ use crate::cache::Store;
 use crate::device::ByteSize;
 use crate::event::Code;
 use crate::exec::Setup;
-use crate::plan::Plan;
+use crate::plan::{Plan, Test};
 use crate::process::Signals;
-use crate::report::{Circumstances, Merge, Results, Terminal, TestOutput};
+use crate::report::{self, Circumstances, Merge, Results, Terminal, TestOutput};
 use crate::run::{self, Failures, History, Options, PerTest, Run, RunFolder};
 use crate::spec::Fleet;
 use crate::{file, git, judge};
-use chosen::{Chosen, from_definitions, from_file};
+use chosen::{Chosen, from_definitions, from_file, plan_file};
 use dry::dry_run;
 
 #[derive(clap::Args)]
@@ -111,6 +111,9 @@ struct TestFlags {
     /// A shell command to put before each test's own
     #[arg(long = "run_under", alias = "run-under", value_name = "COMMAND")]
     run_under: Option<String>,
+    /// Stop a test that prints more than this; it is an error [default: 1GiB]
+    #[arg(long, value_name = "SIZE")]
+    max_log_size: Option<ByteSize>,
 }
 
 #[derive(Clone)]
@@ -138,10 +141,25 @@ fn parse_per_test(text: &str) -> anyhow::Result<PerTest> {
 
 pub fn run(mut args: Args) -> Result {
     args.files.check()?;
+    report::hide_values(args.test.variables());
     args.select.read_environment();
     args.select.narrow.beside = args.output_dir.as_deref().map(super::paths::resolve).transpose()?;
+    let named = [args.plan.as_deref().map(plan_file), args.devices.path().map(Path::to_owned)];
+    args.files.check_inputs(named.into_iter().flatten())?;
+    // The other inputs are known only after loading, during which the run can be killed too.
+    let replaced = args.files.mark_unfinished(args.select.lane.clone());
+    let chosen = match &args.plan {
+        Some(path) => from_file(path, &args.select),
+        None => from_definitions(&args.select),
+    };
+    let chosen = chosen.inspect_err(args.obituary())?;
+    if let Err(refusal) = args.files.check_inputs(chosen.inputs()) {
+        replaced.restore().blame(Code::Machine)?;
+        return Err(refusal);
+    }
+    drop(replaced);
     let mut reported = false;
-    run_and_report(&args, &mut reported).inspect_err(|failure| {
+    run_and_report(&args, chosen, &mut reported).inspect_err(|failure| {
         if !reported {
             args.obituary()(failure);
         }
@@ -152,20 +170,23 @@ impl Args {
     /// Writes the reports of a run that could not be made, so that an earlier run's do not stand for it.
     pub(super) fn obituary(&self) -> impl Fn(&Failure) + use<> {
         let (files, lane) = (self.files.clone(), self.select.lane.clone());
-        move |Failure { code, error }| {
-            if files.check().is_ok() {
-                let results = Results::of_failure(*code, error, lane.clone());
-                let _ = files.write(&Merge::of_one(&results, *code), &|| results.json());
-            }
-        }
+        move |failure| files.write_failure(failure, lane.clone())
     }
 }
 
-fn run_and_report(args: &Args, reported: &mut bool) -> Result {
-    let Chosen { plan, root, tests, portion } = match &args.plan {
-        Some(path) => from_file(path, &args.select)?,
-        None => from_definitions(&args.select)?,
-    };
+impl TestFlags {
+    /// What `--test_env` sets. A name alone asks for the caller's value.
+    fn variables(&self) -> Vec<(String, String)> {
+        let variable = |entry: &String| match entry.split_once('=') {
+            Some((name, value)) => Some((name.to_owned(), value.to_owned())),
+            None => std::env::var(entry).ok().map(|value| (entry.clone(), value)),
+        };
+        self.env.iter().filter_map(variable).collect()
+    }
+}
+
+fn run_and_report(args: &Args, chosen: Chosen, reported: &mut bool) -> Result {
+    let Chosen { plan, root, tests, portion, .. } = chosen;
     let setting = &plan.setting;
     let mut promises = args.select.promises(&args.require, &setting.lanes, &setting.drivers)?;
     promises.extend(&setting.promises);
@@ -181,7 +202,10 @@ fn run_and_report(args: &Args, reported: &mut bool) -> Result {
     let fleet = args.fleet.remote.as_ref().map(|_| Fleet::new(&setting.pools, drivers_of(true)));
     let survey = || {
         let promised = promises.drivers().into_iter().filter(|_| fleet.is_none());
-        let mut machine = prober.survey(drivers_of(false).into_iter().chain(promised).collect());
+        let of_genrules =
+            tests.iter().filter_map(|id| plan.actions[*id].test()).flat_map(Test::genrule_drivers);
+        let mut machine =
+            prober.survey(drivers_of(false).into_iter().chain(of_genrules).chain(promised).collect());
         fleet.iter().for_each(|fleet| fleet.extend(&mut machine));
         machine
     };
@@ -190,7 +214,7 @@ fn run_and_report(args: &Args, reported: &mut bool) -> Result {
     }
     let output =
         run::make_output_folder(args.select.narrow.beside.as_ref().unwrap_or(&root)).blame(Code::Machine)?;
-    let folder = RunFolder::new(&output).blame(Code::Machine)?;
+    let mut folder = RunFolder::new(&output).blame(Code::Machine)?;
     let options = Options { fleet: fleet.clone(), ..options(args, &plan, &root, &output, &folder.path)? };
     let remote = args.fleet.connect(&options.setup)?;
     // Before the tests, since the checkout may move on while they run.
@@ -198,6 +222,7 @@ fn run_and_report(args: &Args, reported: &mut bool) -> Result {
         (!args.files.is_empty()).then(|| setting.revision.clone().or_else(|| git::revision(&root))).flatten();
 
     let mut terminal = Terminal::new(args.test.output);
+    terminal.note_dropped_variables(&options.setup.test_env);
     Signals::interrupts().blame(Code::Machine)?;
     let machine = survey();
     let history = History::read(&output);
@@ -210,6 +235,7 @@ fn run_and_report(args: &Args, reported: &mut bool) -> Result {
         remote: remote.as_ref(),
     };
     let record = run::execute(&run, &tests, &mut |event| terminal.show(event)).blame(Code::Machine)?;
+    folder.note(&record);
     let mut verdict = judge::verdict(&record, &promises, &machine);
     if let Some(loss) = remote.and_then(|remote| remote.loss()).filter(|_| !record.interrupted) {
         verdict.code = Code::Machine;
@@ -256,12 +282,6 @@ fn flags_again(args: &Args, plan: &Plan) -> Vec<String> {
 fn options(args: &Args, plan: &Plan, root: &Path, output: &Path, folder: &Path) -> Result<Options> {
     let test = &args.test;
     let stream = test.output == TestOutput::Streamed;
-    // A name alone asks for the caller's value, which a test on this machine gets anyway.
-    let assignment = |entry: &String| match entry.split_once('=') {
-        Some((name, value)) => Some((name.to_owned(), value.to_owned())),
-        None => args.fleet.remote.as_ref().and(std::env::var(entry).ok()).map(|value| (entry.clone(), value)),
-    };
-    let test_env = test.env.iter().filter_map(assignment).collect();
     if test.run_under.as_ref().is_some_and(|command| command.starts_with("//")) {
         return Err(anyhow!("--run_under takes a command, not a label")).blame(Code::Usage);
     }
@@ -272,10 +292,11 @@ fn options(args: &Args, plan: &Plan, root: &Path, output: &Path, folder: &Path) 
     }
     let setup = Setup {
         test_args: test.args.clone(),
-        test_env,
+        test_env: test.variables(),
         test_filter: test.filter.clone(),
         run_under: test.run_under.clone(),
         stream,
+        max_log_size: test.max_log_size.map(|size| size.0),
         ..Setup::new(root, folder, &plan.setting)
     };
     Ok(Options {
@@ -294,6 +315,7 @@ fn options(args: &Args, plan: &Plan, root: &Path, output: &Path, folder: &Path) 
             limit: args.cache.cache_size.map_or(Store::DEFAULT_LIMIT, |size| size.0),
         }),
         inherited: test.env.iter().filter(|entry| !entry.contains('=')).map(std::env::var_os).collect(),
+        reports: args.files.paths()?,
         fleet: None,
         in_flight: if stream { 1 } else { args.fleet.in_flight.into() },
         preloads: true,

@@ -14,6 +14,7 @@ use super::syntax::{self, Expression, Rule};
 use super::unbuilt;
 use super::{SPACED_TEST, WRAPPER, WRAPPER_FOLDER};
 use crate::device::CALLER_MASKS;
+use crate::exec::THREADS;
 use crate::graph::{Attr, Graph, Kind, Target, TargetId, Type, Value};
 use crate::label::{self, Label};
 use crate::load::Layout;
@@ -128,7 +129,12 @@ impl Translator<'_> {
             let pinning =
                 test.needs.iter().flat_map(|needs| self.plan.setting.drivers.pinning().env(needs, &[]));
             let backend = test.backend.iter().map(|name| ("RULEGEN_BACKEND".to_owned(), name.to_string()));
-            attributes.entry("env").or_default().extend_dict(pinning.chain(backend).map(literal));
+            let cpus = Conduct::of(&test.tags)?.cpus.filter(|_| !test.env.contains_key(THREADS));
+            let threads = cpus.map(|cpus| (THREADS.to_owned(), cpus.to_string()));
+            attributes
+                .entry("env")
+                .or_default()
+                .extend_dict(pinning.chain(backend).chain(threads).map(literal));
         }
         // A script imports from its own folder when Python starts it, but not when Bazel does.
         let has_modules = target.labels(Attr::Srcs).len() + target.labels(Attr::Deps).len() > 1;
@@ -149,6 +155,7 @@ impl Translator<'_> {
         let is_file = |label| self.graph.actual(label).kind == Kind::SourceFile;
         test.device_needs().is_none()
             && test.expect.is_none()
+            && test.hermetic
             && target.exact_timeout_s().is_none()
             && Conduct::of(&test.tags).is_ok_and(|conduct| conduct.groups.is_empty())
             && target.label.name().is_ascii()
@@ -254,8 +261,9 @@ impl Translator<'_> {
             Expression::Bare(INHERITED_NAME.to_owned() + &inherited.collect::<String>()),
         );
 
-        let actions = Action::new(action.label.clone(), Work::Test(Box::new(handed)))
+        let mut actions = Action::new(action.label.clone(), Work::Test(Box::new(handed)))
             .alone(|id| Ok(Action { inputs: Vec::new(), ..self.plan.actions[id].clone() }))?;
+        actions.iter_mut().for_each(Action::forget_genrule_needs);
         let handed = BazelTest { version: VERSION, actions, drivers };
         let mut json = Vec::with_capacity(1024);
         serde_json::to_writer(&mut json, &handed)?;

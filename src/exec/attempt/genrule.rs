@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use super::{Bench, Call};
 use crate::event::{Ending, Lapse};
 use crate::exec::ActionErrand;
-use crate::exec::inputs::all_inputs;
+use crate::exec::files::all_inputs;
 use crate::exec::places::keep;
 use crate::plan::{BIN_DIR, Genrule, Input};
 use crate::process::Exit;
@@ -35,22 +35,13 @@ impl Bench {
         check_places()?;
         for out in &genrule.outs {
             ensure!(
-                !bin.join(out).is_symlink(),
+                bin.join(out).symlink_metadata().is_err(),
                 "its output {out} would be written to its input {BIN_DIR}/{out}"
             );
             file::remove(&generated.join(out))?;
             make_room(out)?;
         }
-        let inputs = all_inputs(&errand.action.inputs, &self.sets)?;
-        for input in &inputs {
-            if let Input::Generated(path) = input
-                && !bin.join(path).exists()
-            {
-                make_room(path)?;
-                std::os::unix::fs::symlink(generated.join(path), bin.join(path))?;
-            }
-        }
-        for input in inputs {
+        for input in all_inputs(&errand.action.inputs, &self.sets)? {
             // Where Bazel's tools look for their data.
             if let Input::Launcher { path, .. } | Input::Prebuilt { path, .. } = input {
                 let places = &self.commands.places;
@@ -60,14 +51,15 @@ impl Bench {
                 );
             }
         }
-        let script = self.notes.path.join("genrule.sh");
+        let script = self.scratch.notes.path.join("genrule.sh");
         fs::write(&script, &genrule.script)?;
-        let mut ending = self.run(self.commands.genrule(&script)?, call).context("cannot start bash")?;
+        let mut ending =
+            self.run(self.commands.genrule(&script, genrule)?, call).context("cannot start bash")?;
         ending.lapse =
             genrule.outs.iter().find(|out| !bin.join(out).exists()).cloned().map(Lapse::MissingOutput);
         if ending.exit == Ok(Exit::Code(0)) && ending.lapse.is_none() {
             check_places()?;
-            // A link, such as `ln -s` or `cp -a` of an input makes, may lead through the tree.
+            // An output must not be a link to a file that can change.
             for made in genrule
                 .outs
                 .iter()
@@ -77,6 +69,9 @@ impl Bench {
                 let origin = made.canonicalize()?;
                 fs::remove_file(&made)?;
                 fs::copy(origin, made)?;
+            }
+            for out in &genrule.outs {
+                self.scratch.detach(&bin.join(out), None)?;
             }
             for out in &genrule.outs {
                 keep(&bin.join(out), generated.join(out))?;

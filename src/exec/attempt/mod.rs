@@ -1,75 +1,76 @@
 //! One attempt, in a worker: lay out its files, run it, and keep what it left.
 
 mod genrule;
+mod log;
+mod scratch;
 
-use std::fs::{self, File};
-use std::io::{self, Write};
+use std::fs;
+use std::io;
 use std::os::fd::BorrowedFd;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
-
 use std::time::Instant;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::command::Commands;
-use super::folder::Folder;
-use super::inputs::{Locator, Sets};
-use super::places::Places;
+use super::files::{Damage, Locator, Sets, USES, all_inputs, bazel_runfiles, work_folder_of};
+use super::port::Port;
+use super::preload::{NEEDS_NEW_PROCESS, reason_for_new_process};
 use super::python::PYTEST_PLUGIN;
-use super::tree::Tree;
+use super::tmp::tmp_of;
 use super::{ActionErrand, Errand, Job, Role, Setup};
-use crate::event::{Ending, Lapse};
-use crate::plan::{COMPILED, OUTPUTS, ProgramKind, Test, Work};
+use crate::event::{Ending, Interference, Lapse};
+use crate::file;
+use crate::lease::Occupation;
+use crate::plan::{COMPILED, Input, OUTPUTS, ProgramKind, RUNFILES_HOME, Test, Work};
 use crate::process::{self, Exit, Supervisor, Zygote};
-use crate::{file, lease};
+use log::Log;
+pub use log::over_limit;
+use scratch::Scratch;
 
 /// A worker's folders, and what it has learnt of the plan.
 pub struct Bench {
     commands: Commands,
     supervisor: Supervisor,
-    scratch: PathBuf,
-    tree: Tree,
-    tmp: Folder,
-    outputs: Folder,
-    /// Holds the files by which a test tells how it went.
-    notes: Folder,
+    scratch: Scratch,
+    /// How many scratch folders it has had to leave.
+    scratches_left: u32,
     sets: Sets,
     locator: Locator,
+    port: Port,
     spent: bool,
-    /// Whether a set-up has left processes running.
+    /// Whether a set-up has left processes running, and the devices that those keep.
     lingering: bool,
+    kept: Option<Occupation>,
 }
 
 /// What an attempt needs besides its errand.
+#[derive(Clone, Copy)]
 struct Call<'a> {
     job: &'a Job,
     control: BorrowedFd<'a>,
+    devices: &'a Occupation,
+    /// Why it must be a new process, if a fork has found that out.
+    no_fork: Option<&'a str>,
 }
 
 impl Bench {
     pub fn new(setup: Setup, zygote: Option<Zygote>) -> Result<Bench> {
         let mut supervisor = Supervisor::new()?;
         supervisor.zygote = zygote;
-        let scratch = setup.scratch.join(format!("w{}", std::process::id()));
-        let mut places = Places::new(&scratch, &scratch, &setup.workspace);
-        if setup.under_bazel {
-            places.home = setup.root.clone();
-        }
-        let [tmp, outputs, notes] =
-            [&places.tmp, &places.outputs, &places.notes].map(|path| Folder::at(path.clone()));
+        let (scratch, places) = Scratch::new(&setup, 0)?;
         Ok(Bench {
-            tree: Tree::new(places.runfiles.clone(), &setup.workspace),
-            commands: Commands::new(setup, places, &scratch),
+            commands: Commands::new(setup, places, &scratch.path),
             supervisor,
             scratch,
-            tmp,
-            outputs,
-            notes,
+            scratches_left: 0,
             sets: Sets::default(),
             locator: Locator::default(),
+            port: Port::default(),
             spent: false,
             lingering: false,
+            kept: None,
         })
     }
 
@@ -81,43 +82,121 @@ impl Bench {
     pub fn attempt(&mut self, mut job: Job, control: BorrowedFd) -> Ending {
         if let Errand::Action(errand) = &mut job.errand {
             self.sets.extend(errand.sets.drain());
-            errand
-                .variables
-                .entry(OUTPUTS.into())
-                .or_insert_with(|| self.commands.places.outputs.to_string_lossy().into_owned());
         }
-        let call = Call { job: &job, control };
+        self.occupy_and_attempt(&job, control).unwrap_or_else(|error| Ending::lost(format!("{error:#}")))
+    }
+
+    fn occupy_and_attempt(&mut self, job: &Job, control: BorrowedFd) -> Result<Ending> {
+        let Some(devices) = job.leases.occupy(|| self.supervisor.is_told_to_stop(control))? else {
+            self.spent = true;
+            return Ok(Ending { exit: Ok(Exit::Cancelled), is_last: true, ..Ending::lost(String::new()) });
+        };
+        let call = Call { job, control, devices: &devices, no_fork: None };
         let ending = match &job.errand {
             Errand::Command(argv) => {
                 let mut command = Command::new(&argv[0]);
                 command.args(&argv[1..]).current_dir(&self.commands.setup.root);
                 self.run(command, &call).with_context(|| format!("cannot start {}", argv[0]))
             }
-            Errand::Action(errand) => self.prepare(errand).and_then(|()| match &errand.action.work {
-                Work::Test(test) => self.test(errand, test, &call),
-                Work::Genrule(genrule) => self.genrule(errand, genrule, &call),
-                Work::Fixture(_) => bail!("a fixture comes as its set-up or its teardown"),
-            }),
+            Errand::Action(errand) => self.action(errand, &call),
         };
-        ending.unwrap_or_else(|error| Ending::lost(format!("{error:#}")))
+        self.kept = self.lingering.then_some(devices);
+        ending
     }
 
-    fn prepare(&mut self, errand: &ActionErrand) -> Result<()> {
-        // A server is still using the files that its set-up had.
-        if self.lingering {
-            return Ok(());
-        }
-        for folder in [&self.tmp, &self.outputs, &self.notes].into_iter().filter(|folder| !folder.is_intact())
-        {
-            if self.scratch.is_symlink() {
-                file::remove(&self.scratch)?;
+    fn action(&mut self, given: &ActionErrand, call: &Call) -> Result<Ending> {
+        let errand = &self.prepare(given.clone())?;
+        let mut ending = match &errand.action.work {
+            Work::Test(test) => self.test(errand, test, call),
+            Work::Genrule(genrule) => self.genrule(errand, genrule, call),
+            Work::Fixture(_) => bail!("a fixture comes as its set-up or its teardown"),
+        }?;
+        let may_fork = self.supervisor.zygote.is_some() && call.no_fork.is_none() && !self.spent;
+        let no_fork = may_fork.then(|| reason_for_new_process(&self.scratch.notes.path, &ending)).flatten();
+        match self.scratch.inspect() {
+            // It has the checkout to write in. A test that uses that file later is still stopped.
+            Some(Damage::Original(_)) if errand.action.test().is_some_and(|test| !test.hermetic) => {}
+            Some(damage) => {
+                ending.exit = Err(damage.to_string());
+                ending.interference = Some(match damage {
+                    Damage::Original(_) => Interference::ChangedOriginal,
+                    Damage::SharedCopy(_) => Interference::ChangedSharedCopy,
+                });
+                return Ok(ending);
             }
-            folder.renew().with_context(|| format!("cannot prepare {}", folder.path.display()))?;
+            None => {}
         }
-        if self.commands.setup.under_bazel {
-            return Ok(());
+        if let Some(reason) = &no_fork {
+            [ending.log, ending.xml, ending.outputs]
+                .iter()
+                .flatten()
+                .try_for_each(|kept| file::remove(kept))?;
+            return self.action(given, &Call { no_fork: Some(reason), ..*call });
+        } else if let Some(folder) =
+            errand.fixture.as_ref().filter(|_| errand.role == Role::SetUp && !self.lingering)
+        {
+            self.scratch.views.unshare_if_named_by(folder)?;
         }
-        self.tree.show(&self.locator.files(&errand.action.inputs, &self.sets, &mut self.commands)?)
+        Ok(ending)
+    }
+
+    /// Makes the worker's folders ready, and fills in the paths that only the worker knows.
+    fn prepare(&mut self, mut errand: ActionErrand) -> Result<ActionErrand> {
+        self.commands.in_checkout = None;
+        // A server is still using the files that its set-up had.
+        if !self.lingering {
+            self.lay_out(&errand)?;
+        }
+        let set_up = errand.fixture.as_deref().filter(|_| errand.role == Role::SetUp);
+        for (fixture, view) in self.scratch.views.show(&errand.shared_fixtures, set_up, !errand.own_copies)? {
+            errand.replace_path(&fixture, &view);
+        }
+        let commands = &mut self.commands;
+        commands.places.tmp = match &errand.fixture {
+            Some(folder) => tmp_of(&work_folder_of(folder))?,
+            None => self.scratch.tmp.path.clone(),
+        };
+        commands.port = errand.action.test().and_then(|_| self.port.free());
+        if errand.action.test().is_some_and(|test| !test.hermetic) {
+            ensure!(
+                !commands.setup.under_bazel,
+                "hermetic = False needs the checkout, which Bazel does not give a test"
+            );
+            let sources = all_inputs(&errand.action.inputs, &self.sets)?.into_iter();
+            let sources = sources.filter(|input| matches!(input, Input::Source(_)));
+            commands.in_checkout = Some(sources.map(|input| input.path().to_owned()).collect());
+            errand
+                .variables
+                .insert(RUNFILES_HOME.into(), commands.places.home.to_string_lossy().into_owned());
+        }
+        errand
+            .variables
+            .entry(OUTPUTS.into())
+            .or_insert_with(|| commands.places.outputs.to_string_lossy().into_owned());
+        Ok(errand)
+    }
+
+    fn lay_out(&mut self, errand: &ActionErrand) -> Result<()> {
+        let mut has_moved = false;
+        loop {
+            let inputs = &errand.action.inputs;
+            let mut files = self.locator.files(inputs, &self.sets, &mut self.commands)?;
+            let setup = &self.commands.setup;
+            if setup.under_bazel {
+                files.push((0, bazel_runfiles(&setup.root)?));
+            } else if errand.action.genrule().is_some() {
+                files.extend(Locator::in_bin_dir(inputs, &self.sets, setup)?);
+            }
+            let prepared = self.scratch.prepare(&files, !errand.own_copies);
+            if prepared.is_ok() || std::mem::replace(&mut has_moved, true) {
+                return prepared;
+            }
+            // An earlier test may have left what cannot be removed, such as a mount point.
+            self.scratches_left += 1;
+            let (scratch, places) = Scratch::new(setup, self.scratches_left)?;
+            self.commands = Commands::new(setup.clone(), places, &scratch.path);
+            (self.scratch, self.locator) = (scratch, Locator::default());
+        }
     }
 
     fn test(&mut self, errand: &ActionErrand, test: &Test, call: &Call) -> Result<Ending> {
@@ -129,7 +208,7 @@ impl Bench {
             }
         }
         let compiled = errand.variables.get(COMPILED).map(Path::new);
-        compiled.map(make_parent).transpose()?;
+        compiled.and_then(Path::parent).map(fs::create_dir_all).transpose()?;
         let mut ending = match self.run(self.commands.test(errand, test, false)?, call) {
             // A script with no "#!" line, or one that names a program that is not there.
             Err(error) if error.is::<io::Error>() && test.program.kind == ProgramKind::Executable => {
@@ -145,74 +224,66 @@ impl Bench {
                 if test.program.path.is_empty() { "its program" } else { &test.program.path }
             )
         })?;
-        if errand.role != Role::Test {
-            let is_missing =
-                errand.role == (Role::Compile { makes: true }) && !compiled.is_some_and(Path::exists);
-            ending.lapse = is_missing.then(|| Lapse::MissingOutput("$(COMPILED)".into()));
-            return Ok(ending);
+        match (errand.role, &errand.fixture, compiled) {
+            (Role::Test, ..) => {
+                let touched = [&self.scratch.notes, &self.scratch.outputs].map(|folder| !folder.is_intact());
+                if touched[1] {
+                    self.scratch.detach(&self.scratch.outputs.path, None)?;
+                }
+                self.commands.places.collect(errand, &call.job.stem, touched, &mut ending)?;
+            }
+            // A server's folder is in use, and its worker's files stay as long as it does.
+            (Role::SetUp, Some(folder), _) if !self.lingering => {
+                self.scratch.detach(&folder.join("out"), Some(&folder.join(USES)))?
+            }
+            (Role::Compile { makes }, _, Some(compiled)) => {
+                self.scratch.detach(&compiled.with_file_name(""), None)?;
+                ending.lapse =
+                    (makes && !compiled.exists()).then(|| Lapse::MissingOutput("$(COMPILED)".into()));
+            }
+            _ => {}
         }
-        let touched = [&self.notes, &self.outputs].map(|folder| !folder.is_intact());
-        self.commands.places.collect(errand, &call.job.stem, touched, &mut ending)?;
         Ok(ending)
     }
 
     /// An `io::Error` means that the command did not start.
-    fn run(&mut self, mut command: Command, Call { job, control }: &Call) -> Result<Ending> {
+    fn run(&mut self, mut command: Command, call: &Call) -> Result<Ending> {
+        let Call { job, control, devices, no_fork } = *call;
         command.envs(&job.pinning);
-        // The test inherits these, so its devices stay taken while any part of it lives.
-        let occupied = job.leases.iter().map(|key| lease::occupy(key).map_err(|e| anyhow::anyhow!("{e:#}")));
-        let occupied: Vec<File> = occupied.collect::<Result<_>>()?;
-        if !occupied.is_empty() {
+        if !devices.files().is_empty() {
             process::die_with_parent(&mut command);
         }
         let start = Instant::now();
-        // The loader takes its folders only when a program starts.
         let has_zygote = self.supervisor.zygote.is_some();
-        let forked =
-            self.commands.libraries.is_empty().then(|| self.supervisor.fork(&command, &occupied)).flatten();
+        // The loader takes its folders only when a program starts.
+        let may_fork = has_zygote && self.commands.libraries.is_empty() && no_fork.is_none();
+        let note = || self.scratch.notes.path.join(NEEDS_NEW_PROCESS);
+        let forked = may_fork.then(|| self.supervisor.fork(&command, devices.files(), &note())).flatten();
         let mut running = forked.map_or_else(|| self.supervisor.start(command), Ok)?;
         running.may_linger = matches!(&job.errand, Errand::Action(errand) if errand.role == Role::SetUp);
-        let path = job.stem.with_added_extension("log");
-        let stream = self.commands.setup.stream && matches!(job.errand, Errand::Action(_));
-        // Most passing tests print nothing, so the log is made at its first byte.
-        let mut log: Option<io::Result<File>> = None;
-        let exit = self.supervisor.finish(&mut running, job.timeout, *control, &mut |bytes| {
-            let file = log.get_or_insert_with(|| make_parent(&path).and_then(|()| File::create(&path)));
-            if let Ok(open) = file
-                && let Err(error) = open.write_all(bytes)
-            {
-                *file = Err(error);
-            }
+        let setup = &self.commands.setup;
+        let stream = setup.stream && matches!(job.errand, Errand::Action(_));
+        let mut log = Log::new(job.stem.with_added_extension("log"), setup.log_limit());
+        let mut take = |bytes: &[u8]| {
+            let kept = log.write(bytes);
             if stream {
-                process::print(bytes, Some(*control));
+                process::print(kept, Some(control));
             }
-        });
+            !log.is_over_limit()
+        };
+        no_fork.map(|reason| take(format!("rulegen: preload is not used, since {reason}\n").as_bytes()));
+        let exit = self.supervisor.finish(&mut running, job.timeout, control, &mut take);
         self.spent = matches!(exit, Exit::Cancelled | Exit::Unkillable)
             || has_zygote != self.supervisor.zygote.is_some();
         self.lingering = running.may_linger && exit == Exit::Code(0) && !process::children().is_empty();
-        if let Some(mut output) = running.output.filter(|_| self.lingering) {
-            // A server would stall on a full pipe, and die of a closed one.
-            make_parent(&path)?;
-            let mut log = fs::OpenOptions::new().create(true).append(true).open(&path)?;
-            rustix::io::ioctl_fionbio(&output, false)?;
-            std::thread::spawn(move || io::copy(&mut output, &mut log));
-        }
-        let server = self.lingering.then(|| rustix::process::getpid().as_raw_pid());
-        let exit = match &log {
-            Some(Err(error)) => Err(format!("cannot write its log {}: {error}", path.display())),
-            _ => Ok(exit),
-        };
-        let duration_s = start.elapsed().as_secs_f64();
+        running.output.filter(|_| self.lingering).map(|output| log.follow(output)).transpose()?;
         Ok(Ending {
-            exit,
-            duration_s,
-            log: log.map(|_| path),
-            xml: None,
-            outputs: None,
-            lapse: None,
-            server,
+            exit: log.failure().filter(|_| exit != Exit::Unkillable).map_or(Ok(exit), Err),
+            duration_s: start.elapsed().as_secs_f64(),
+            log: log.into_path(),
+            server: self.lingering.then(|| rustix::process::getpid().as_raw_pid()),
             is_last: self.spent,
-            remote: None,
+            ..Ending::lost(String::new())
         })
     }
 }
@@ -220,10 +291,5 @@ impl Bench {
 impl Drop for Bench {
     fn drop(&mut self) {
         process::kill_children(&[]);
-        let _ = file::remove(&self.scratch);
     }
-}
-
-fn make_parent(path: &Path) -> io::Result<()> {
-    path.parent().map_or(Ok(()), fs::create_dir_all)
 }

@@ -13,14 +13,19 @@ use anyhow::Result;
 use rustix::process::Pid;
 use serde_json::json;
 
-use super::{Setup, python};
+use super::{Setup, THREADS, python};
 use crate::event::Ending;
+use crate::filters;
 use crate::plan::{ProgramKind, Test, Text};
-use crate::process;
+use crate::process::{self, Exit};
+use crate::spec::Conduct;
 
 /// The server's modules, each after those that it imports.
-const SOURCES: [(&str, &str); 4] = [
+const SOURCES: [(&str, &str); 7] = [
     ("rulegen_runtimes", include_str!("rulegen_runtimes.py")),
+    ("rulegen_record", include_str!("rulegen_record.py")),
+    ("rulegen_sources", include_str!("rulegen_sources.py")),
+    ("rulegen_watch", include_str!("rulegen_watch.py")),
     ("rulegen_imports", include_str!("rulegen_imports.py")),
     ("rulegen_interpreter", include_str!("rulegen_interpreter.py")),
     ("rulegen_forks", include_str!("rulegen_forks.py")),
@@ -39,16 +44,32 @@ pub struct Preload {
     env: BTreeMap<String, String>,
     /// The test's module path among the sources, if one of the modules is there.
     folders: Vec<PathBuf>,
+    /// Whether the test's log is checked, which would lack what the imports print.
+    checks_log: bool,
+}
+
+/// The file in which a fork says why it cannot stand for a new process.
+pub const NEEDS_NEW_PROCESS: &str = "needs-new-process";
+
+/// Why a fork's ending does not count, if it does not. The fork has written that into `notes`.
+pub fn reason_for_new_process(notes: &Path, ending: &Ending) -> Option<String> {
+    let has_ended = matches!(ending.exit, Ok(Exit::Code(_) | Exit::Signal(_)));
+    fs::read_to_string(notes.join(NEEDS_NEW_PROCESS)).ok().filter(|_| has_ended)
 }
 
 impl Preload {
     /// `None` if the test has to start as any other.
-    pub fn of(test: &Test, setup: &Setup) -> Option<Preload> {
+    pub fn of(test: &Test, checks_log: bool, setup: &Setup) -> Option<Preload> {
         let is_python = matches!(test.program.kind, ProgramKind::Python | ProgramKind::Pytest);
-        if test.preload.is_empty() || !is_python || test.wrapper.is_some() || setup.run_under.is_some() {
+        let is_wrapped = test.wrapper.is_some() || setup.run_under.is_some();
+        if test.preload.is_empty() || !is_python || is_wrapped || !test.hermetic {
             return None;
         }
-        let mut env: BTreeMap<String, String> = setup.test_env.iter().cloned().collect();
+        let threads = Conduct::of(&test.tags).ok()?.cpus.map(|cpus| (THREADS.to_owned(), cpus.to_string()));
+        let inherited =
+            test.env_inherit.iter().filter_map(|name| Some((name.to_string(), std::env::var(&**name).ok()?)));
+        let mut env: BTreeMap<String, String> =
+            threads.into_iter().chain(inherited).chain(setup.test_env.iter().cloned()).collect();
         for (name, value) in test.env.iter() {
             match value {
                 Text::Plain(value) => drop(env.insert(name.clone(), value.clone())),
@@ -72,7 +93,7 @@ impl Preload {
         let of_runner = (test.program.kind == ProgramKind::Pytest).then_some("pytest");
         let modules =
             test.preload.iter().map(|module| &**module).chain(of_runner).map(str::to_owned).collect();
-        Some(Preload { modules, env, folders: if has_sources { folders } else { Vec::new() } })
+        Some(Preload { modules, env, folders: if has_sources { folders } else { Vec::new() }, checks_log })
     }
 }
 
@@ -86,15 +107,21 @@ pub struct Server {
 
 impl Server {
     /// It writes to `stem` with two endings. Its imports end after `timeout_s`.
-    pub fn start(Preload { modules, env, folders }: &Preload, timeout_s: u64, stem: &Path) -> Result<Server> {
+    pub fn start(preload: &Preload, timeout_s: u64, stem: &Path, setup: &Setup) -> Result<Server> {
+        let Preload { modules, env, folders, checks_log } = preload;
+        fs::create_dir_all(&setup.scratch)?;
+        // It is empty, so an import finds nothing by a relative path.
+        let home = tempfile::tempdir_in(&setup.scratch)?.keep();
         let [log, refusal] = ["preload.log", "preload.txt"].map(|ending| stem.with_added_extension(ending));
         fs::create_dir_all(log.with_file_name(""))?;
         // The run's own file, even if that has been replaced since.
         let program = format!("/proc/{}/exe", std::process::id());
-        let settings = json!({"sources": SOURCES, "modules": modules, "folders": folders, "program": program, "log": log, "refusal": refusal, "timeout_s": timeout_s});
+        let settings = json!({"sources": SOURCES, "modules": modules, "folders": folders, "program": program, "log": log, "refusal": refusal, "timeout_s": timeout_s, "checks_log": checks_log, "log_limit": setup.log_limit()});
         let ((control, theirs), (_, output)) = (UnixStream::pair()?, io::pipe()?);
         let mut command = Command::new(python::interpreter()?);
-        command.args(["-c", SCRIPT, &settings.to_string()]).envs(env).envs(python::ALWAYS).current_dir("/");
+        filters::apply(&filters::cleaned_environment(), &mut command);
+        command.args(["-c", SCRIPT, &settings.to_string()]).env_remove("TMPDIR");
+        command.envs(env).envs(python::ALWAYS).current_dir(home);
         let child = command
             .stdin(OwnedFd::from(theirs))
             .stdout(output.try_clone()?)

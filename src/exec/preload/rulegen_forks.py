@@ -9,6 +9,7 @@ from __future__ import annotations
 import gc
 import json
 import os
+import resource
 import signal
 import socket
 import sys
@@ -100,13 +101,18 @@ def main(settings: dict[str, Any]) -> None:
         os.dup2(log.fileno(), 1)
         os.dup2(log.fileno(), 2)
     signal.alarm(settings["timeout_s"])
+    # An import that prints without end then fails, and its tests are started as new processes.
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    if limits[0] == resource.RLIM_INFINITY:
+        resource.setrlimit(resource.RLIMIT_FSIZE, (settings["log_limit"], limits[1]))
     try:
-        preloaded = Preloaded(settings["modules"], settings["folders"])
+        preloaded = Preloaded(settings)
     except RuntimeError as refusal:
         with open(settings["refusal"], "w") as file:
             file.write(str(refusal))
         os._exit(1)
     signal.alarm(0)
+    resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     libc.fflush(None)
     # The collector would otherwise write to, and so copy, every page of what was imported.
     gc.freeze()

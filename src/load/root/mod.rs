@@ -26,7 +26,7 @@ static MODULE: LazyLock<Globals> =
     LazyLock::new(|| language::common_globals().with(bazel::module_functions).build());
 static GUARDED_WORKSPACE: LazyLock<Globals> = LazyLock::new(|| language::guarded(&WORKSPACE));
 
-pub fn evaluate(layout: &Arc<Layout>) -> Result<Declarations> {
+pub fn evaluate(layout: &Arc<Layout>, skips_inventories: bool) -> Result<Declarations> {
     let own = ["WORKSPACE.rulegen", "WORKSPACE"].into_iter().find(|path| layout.is_file(path));
     let bazels = of_bazel(layout, own)?;
     let Some(path) = own else { return Ok(bazels) };
@@ -37,6 +37,7 @@ pub fn evaluate(layout: &Arc<Layout>) -> Result<Declarations> {
         let context = modules.context(None);
         context.declared.replace(bazels.clone());
         context.declared.borrow_mut().settings.name = None;
+        context.declared.borrow_mut().skips_inventories = skips_inventories;
         evaluate_own(layout, path, &modules, &context)?;
         let mut declared = context.declared.into_inner();
         declared.settings.name = declared.settings.name.or(bazels.settings.name.clone());

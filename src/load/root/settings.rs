@@ -228,7 +228,8 @@ pub fn functions(builder: &mut GlobalsBuilder) {
             for requirement in &promises.required {
                 settings.drivers.named(requirement.driver.as_str())?;
             }
-            if let NoneOr::Other(path) = devices {
+            if let Some(path) = devices.into_option().filter(|_| !context.declared.borrow().skips_inventories)
+            {
                 context.layout.consult(&path);
                 let inventory = probe::read_inventory(&context.layout.root.join(&path), &settings.drivers);
                 let inventory = inventory.context("the lane's \"devices\"")?;

@@ -6,12 +6,15 @@ mod obstacles;
 mod sets;
 mod test;
 
+use std::sync::Arc;
+
 use anyhow::Result;
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
 use super::files::{Use, check_available};
 use super::{Action, ActionId, Genrule, Origins, Plan, ProgramKind, SetId, Setting, Test, Work};
+use crate::device::Needs;
 use crate::graph::{Attr, Graph, Kind, Target, TargetError, TargetId, Value};
 use crate::label;
 use crate::load::{Selection, Workspace};
@@ -38,6 +41,8 @@ struct Known<'a> {
     fixtures: FxHashMap<fixtures::Key, ActionId>,
     /// For each file set, the genrules that make part of it.
     makers: Vec<Vec<ActionId>>,
+    /// For each genrule, the devices that it and the genrules before it need, if any.
+    genrule_needs: FxHashMap<ActionId, Vec<Arc<Needs>>>,
     rule_sets: FxHashMap<Use, Result<Option<SetId>, Obstacle>>,
     pytest_sets: FxHashMap<String, SetId>,
     /// By the address of an attribute's shared value.
@@ -185,9 +190,14 @@ impl<'a> Lowering<'a> {
         if target.kind == Kind::Genrule {
             let cmd = target.text(Attr::CmdBash).or(target.text(Attr::Cmd)).unwrap_or_default();
             let outs = target.labels(Attr::Outs).iter().map(|out| out.path()).collect();
-            let never_cached = Conduct::of(target.tags()).is_ok_and(|conduct| conduct.never_cached);
-            let genrule =
-                Genrule { script: self.maker.expander(target, &[]).script(cmd)?, outs, never_cached };
+            let (tags, drivers) = (target.tags(), self.workspace.settings.drivers.names());
+            let genrule = Genrule {
+                script: self.maker.expander(target, &[]).script(cmd)?,
+                outs,
+                never_cached: Conduct::of(tags)?.never_cached,
+                tags: tags.into(),
+                needs: Needs::default().with_tags(tags.iter().map(|tag| &**tag), &drivers)?.map(Arc::new),
+            };
             return self.with_inputs(target, Work::Genrule(Box::new(genrule)));
         }
         let fixtures = self.fixtures_of(target, target, &mut FxHashMap::default())?;
@@ -223,6 +233,28 @@ impl<'a> Lowering<'a> {
             inputs.iter().flat_map(|set| &self.known.makers[*set]).chain(of_fixtures).copied().collect(),
         );
         action.inputs = sorted(inputs);
+        if let Work::Test(test) = &mut action.work {
+            test.genrule_needs = self.needs_of_genrules(&action.after);
+        } else if action.genrule().is_some() {
+            self.note_genrule_needs(&action);
+        }
         Ok(action)
+    }
+
+    /// For the genrule that is the next to join the plan.
+    fn note_genrule_needs(&mut self, genrule: &Action) {
+        let mut all = self.needs_of_genrules(&genrule.after);
+        all.extend(genrule.needs().filter(|needs| needs.count > 0 && !all.contains(needs)).cloned());
+        self.known.genrule_needs.extend((!all.is_empty()).then_some((self.plan.actions.len(), all)));
+    }
+
+    fn needs_of_genrules(&self, genrules: &[ActionId]) -> Vec<Arc<Needs>> {
+        let mut distinct = Vec::new();
+        for needs in genrules.iter().filter_map(|id| self.known.genrule_needs.get(id)).flatten() {
+            if !distinct.contains(needs) {
+                distinct.push(needs.clone());
+            }
+        }
+        distinct
     }
 }

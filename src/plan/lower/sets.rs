@@ -6,7 +6,7 @@ use super::{Lowering, sorted};
 use crate::graph::Kind;
 use crate::label;
 use crate::plan::files::{Runfiles, Use, runfiles};
-use crate::plan::{Action, ActionId, Genrule, Input, SetId, Work, pytest_files};
+use crate::plan::{Action, ActionId, Input, SetId, Work, pytest_files};
 use crate::spec::Obstacle;
 
 const MANY_GENRULES: usize = 64;
@@ -48,10 +48,9 @@ impl Lowering<'_> {
         let is_library = matches!(rule.kind, Kind::Filegroup | Kind::PyLibrary | Kind::ShLibrary);
         if makers.len() > MANY_GENRULES && is_library && !is_compiled_in {
             let after = std::mem::replace(makers, vec![self.plan.actions.len()]);
-            let nothing = Genrule { script: String::new(), outs: Vec::new(), never_cached: false };
-            self.plan
-                .actions
-                .push(Action { after, ..Action::new(rule.label.clone(), Work::Genrule(Box::new(nothing))) });
+            let step = Action { after, ..Action::new(rule.label.clone(), Work::Genrule(Box::default())) };
+            self.note_genrule_needs(&step);
+            self.plan.actions.push(step);
         }
     }
 

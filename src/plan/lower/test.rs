@@ -90,6 +90,8 @@ impl<'a> TestMaker<'a> {
             size: target.size(),
             timeout_s: target.timeout_s(),
             flaky: target.is(Attr::Flaky),
+            hermetic: target.is_hermetic(),
+            genrule_needs: Vec::new(),
             local: target.is(Attr::Local)
                 || target.tags().iter().any(|tag| matches!(&**tag, "local" | "no-remote" | "no-remote-exec")),
             shards: None,

@@ -41,9 +41,9 @@ class Test {
   }
 
   get outcomes() {
-    return this.packed.map(([run, status, reason, devices, log, millis, cached, excluded]) => ({
+    return this.packed.map(([run, status, reason, devices, log, millis, cached, excluded, filtered]) => ({
       run: data.runs[run], status: data.statuses[status], reason: texts[reason], devices: texts[devices],
-      log: texts[log], millis, cached, excluded,
+      log: texts[log], millis, cached, excluded, filtered,
     }));
   }
 
@@ -79,10 +79,12 @@ function head(first, more) {
 function showHeader() {
   const counts = data.statuses.filter((status) => byStatus.has(status)).map((status) => `${number(byStatus.get(status).length)} ${status}`);
   const cached = tests.filter((test) => test.packed.some((outcome) => outcome[6])).length;
+  const filtered = tests.filter((test) => test.packed.some((outcome) => outcome[8])).length;
   document.title = $("verdict").textContent = `${data.green ? "✓ Passed" : "✗ Failed"}: ${counts.join(", ") || "no tests"}`;
   $("verdict").className = data.green ? "good" : "bad";
   const revisions = new Set(data.runs.map((run) => run.revision?.slice(0, 12)).filter(Boolean));
-  const about = [`${number(tests.length)} tests`, cached && `${number(cached)} cached`, data.runs.map((run) => run.title).join("; ")];
+  const about = [`${number(tests.length)} tests`, cached && `${number(cached)} cached`, filtered && `${number(filtered)} filtered`,
+    data.runs.map((run) => run.title).join("; ")];
   $("about").textContent = [...about, revisions.size && `revision ${[...revisions].join(", ")}`].filter(Boolean).join(" · ");
   $("problems").append(...data.problems.map((problem) => element("li", {}, problem)));
   for (const [title, entries] of data.lists.filter(([, entries]) => entries.length)) {
@@ -101,7 +103,8 @@ function quote(word) {
 function describe(test, outcome) {
   const command = [outcome.run.command, outcome.excluded ? "--run-excluded" : "", quote(test.label)].filter(Boolean).join(" ");
   const entries = [
-    ["Status", element("span", {}, toned("span", outcome.status, signed(outcome.status)), outcome.cached ? " (cached)" : "")],
+    ["Status", element("span", {}, toned("span", outcome.status, signed(outcome.status)), outcome.cached ? " (cached)" : "",
+      outcome.filtered ? " (only the cases that a filter selects)" : "")],
     ["Run", data.runs.length > 1 && outcome.run.title],
     ["Reason", outcome.reason],
     ["Device", outcome.devices],

@@ -3,7 +3,9 @@
 use super::{Item, Open, Run, Session, Settlement};
 use crate::device::{Decision, Needs};
 use crate::event::{Fault, Outcome};
-use crate::plan::{ActionId, Ruling};
+use crate::exec::Setup;
+use crate::filters;
+use crate::plan::{ActionId, Ruling, Test};
 use crate::run::count_for;
 use crate::run::scheduler::Demand;
 use crate::run::tally::{Tally, Task};
@@ -17,6 +19,22 @@ pub fn demand_for(needs: Option<&Needs>, candidates: Vec<usize>) -> Demand {
     Demand { slots: 1, count, candidates, memory, ..Demand::default() }
 }
 
+/// `demand`, with the job slots and the memory that the action's tags ask for.
+pub fn with_resources(demand: Demand, conduct: &Conduct) -> Demand {
+    Demand { slots: conduct.slots(), host_memory: conduct.memory, ..demand }
+}
+
+/// Whether the command line or the caller's environment chooses among the test's cases.
+fn is_filtered(test: &Test, Setup { test_filter, test_args, test_env, .. }: &Setup) -> bool {
+    let inherited = test.env_inherit.iter().filter_map(|name| Some((&**name, std::env::var(&**name).ok()?)));
+    let mut variables = test_env.iter().map(|(name, value)| (&**name, value.clone())).chain(inherited);
+    test_filter.as_ref().is_some_and(|filter| !filter.is_empty())
+        || filters::arguments_select_cases(test_args.iter().map(String::as_str))
+        || variables.any(|(name, value)| {
+            !test.env.contains_key(name) && filters::variable_selects_cases(name, &value)
+        })
+}
+
 impl Session<'_> {
     /// `roots` are in the order of the plan, so a reference that is one comes before its tests.
     pub(super) fn decide_all(&mut self, roots: &[ActionId]) {
@@ -28,7 +46,9 @@ impl Session<'_> {
         let (action, test) = (self.action(id), self.action(id).test());
         let unattempted = |status, reason| Outcome::unattempted(action, status, reason);
         let ruling = test.map(|test| plan.ruling(test, machine, options.run_excluded));
-        let outcome = match (self.stopped, ruling.unwrap_or(Ruling::Decided(Decision::Run(Vec::new())))) {
+        let of_genrule =
+            || action.needs().map_or(Decision::Run(Vec::new()), |needs| machine.decide_at(needs, false));
+        let outcome = match (self.stopped, ruling.unwrap_or_else(|| Ruling::Decided(of_genrule()))) {
             (Some(reason), _) => unattempted(Status::Cancelled, reason.to_owned()),
             (_, Ruling::Excluded(reason)) => {
                 Outcome { excluded: true, ..unattempted(Status::Skipped, reason) }
@@ -39,10 +59,11 @@ impl Session<'_> {
                 Outcome { fault: Some(Fault::Machine), ..unattempted(Status::Error, reason) }
             }
             (_, Ruling::Decided(Decision::Run(candidates))) => {
-                let conduct = Conduct::of(test.map_or(&[], |test| &test.tags)).unwrap_or_default();
-                let demand = demand_for(test.and_then(|test| test.needs.as_deref()), candidates);
+                let conduct = Conduct::of(action.tags()).unwrap_or_default();
+                let demand =
+                    with_resources(demand_for(action.needs().map(|needs| &**needs), candidates), &conduct);
                 let locks = conduct.groups.iter().map(|group| self.resources.group(group)).collect();
-                let demand = Demand { slots: conduct.slots, exclusive: conduct.exclusive, locks, ..demand };
+                let demand = Demand { exclusive: conduct.exclusive, locks, ..demand };
                 let is_remote = test.is_some_and(|test| test.is_remote(machine));
                 return self.admit(id, if is_remote { self.on_the_fleet(demand) } else { demand });
             }
@@ -52,7 +73,7 @@ impl Session<'_> {
 
     fn admit(&mut self, id: ActionId, demand: Demand) {
         let (action, options) = (self.action(id), self.run.options);
-        let tally = match action.test() {
+        let mut tally = match action.test() {
             None => Tally::new(action, 1, 1),
             Some(test) => {
                 let attempts = count_for(&options.attempts, &action.label);
@@ -60,6 +81,9 @@ impl Session<'_> {
                 Tally::new(action, count_for(&options.runs, &action.label).unwrap_or(1), attempts)
             }
         };
+        if action.test().is_some_and(|test| is_filtered(test, &options.setup)) {
+            tally.mark_filtered();
+        }
         self.count_fixture_users(id, tally.tasks(id).count(), &demand.candidates);
         let reference =
             action.test().and_then(|test| test.reference()).filter(|_| options.reference.is_none());

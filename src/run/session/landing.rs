@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 
 use super::{Flight, Item, Session, Settlement};
-use crate::event::{Attempt, Ending, Event, Retirement};
+use crate::event::{Attempt, Ending, Event, Interference, Retirement};
 use crate::plan::{ActionId, Program, ProgramKind, Test};
 use crate::process::Exit;
 use crate::run::tally::Task;
@@ -14,6 +14,16 @@ use crate::{file, judge};
 
 impl Session<'_> {
     pub(super) fn land(&mut self, mut flight: Flight, ending: Ending) -> Result<()> {
+        match ending.interference {
+            Some(Interference::ChangedSharedCopy) if self.stopped.is_none() => {
+                return self.repeat(flight, ending);
+            }
+            // The file may be a genrule's output, which must not be cached as it is now.
+            Some(Interference::ChangedOriginal) => {
+                self.attempted.retain(|(id, _)| self.run.plan.actions[*id].genrule().is_none())
+            }
+            _ => {}
+        }
         let attempt = match flight.checking.take() {
             Some((attempt, device)) => {
                 self.checked(device, ending)?;
@@ -54,6 +64,45 @@ impl Session<'_> {
                     self.conclude(task, attempt, if crowded { &neighbours } else { &[] });
                 }
             }
+        }
+        Ok(())
+    }
+
+    /// Discards a job that may have read what another wrote, and queues it again with copies of its own.
+    fn repeat(&mut self, Flight { item, grant, stem, .. }: Flight, ending: Ending) -> Result<()> {
+        let id = item.action(&self.fixtures);
+        let reason =
+            format!("{}, so it runs again with copies of its own", ending.exit.err().unwrap_or_default());
+        (self.report)(&Event::Ended { ticket: grant.ticket });
+        let label = &self.action(id).label;
+        (self.report)(&Event::Repeated { label, reason: &reason });
+        self.own_copies.insert(id);
+        ["log", "xml", "outputs"]
+            .iter()
+            .try_for_each(|ending| file::remove(&stem.with_added_extension(ending)))?;
+        ending
+            .server
+            .and_then(rustix::process::Pid::from_raw)
+            .into_iter()
+            .for_each(|server| self.pool.dismiss(server));
+        for &device in grant.devices() {
+            // If a neighbour has failed on it, the next job to leave it makes the health check.
+            if self.scheduler.tenants(device) == 1 {
+                self.scheduler.set_closed(device, false);
+            }
+        }
+        self.release(&grant);
+        match item {
+            Item::Task(task) if task.stage == Stage::Check => self.enqueue(task),
+            Item::Task(mut task) => {
+                self.leave_fresh_fixtures(&mut task);
+                self.restart(task)
+            }
+            Item::SetUp(instance) => {
+                self.remove_folders_of(instance);
+                self.requeue_set_up(instance)
+            }
+            Item::TearDown(_) => unreachable!("a teardown shares no copy"),
         }
         Ok(())
     }
@@ -226,7 +275,7 @@ impl Session<'_> {
             log: attempt.log.clone(),
             ..Settlement::new(attempt.status, attempt.reason.clone())
         };
-        let drivers = action.test().and_then(|test| test.needs.as_ref()).map(|needs| needs.usable_drivers());
+        let drivers = action.needs().map(|needs| needs.usable_drivers());
         let devices = if attempt.devices.is_empty() { Vec::new() } else { self.facts_of(&attempt) };
         self.open_mut(task.action).tally.add_attempt(attempt, &devices, &drivers.unwrap_or_default());
         if retried {

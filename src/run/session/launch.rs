@@ -75,10 +75,7 @@ impl<'a> Session<'a> {
                     .flat_map(|demand| demand.candidates.clone())
                     .collect();
             }
-            Item::Task(task) => (
-                self.action(task.action).test().and_then(|test| test.needs.as_ref()),
-                self.fixtures.kept_by(&task.fixtures),
-            ),
+            Item::Task(task) => (self.action(task.action).needs(), self.fixtures.kept_by(&task.fixtures)),
             Item::SetUp(id) => (
                 self.fixture(self.fixtures[*id].action).setup.needs.as_ref(),
                 self.fixtures.kept_by(&self.fixtures.hosts_of(*id)),
@@ -130,6 +127,8 @@ impl<'a> Session<'a> {
             } else {
                 self.fixtures.env_of(fixtures)
             },
+            shared_fixtures: self.folders_to_copy(fixtures),
+            own_copies: self.own_copies.contains(&id),
         };
         let mut job = match &item {
             Item::Task(task) => {
@@ -147,7 +146,7 @@ impl<'a> Session<'a> {
         };
         job.voyage = self.voyage(&item, grant.site, places.len(), placement);
         let server = if let Item::TearDown(id) = item { self.fixtures.server_of(id).take() } else { None };
-        let needs = action.test_or_set_up().and_then(|step| step.needs.clone());
+        let needs = action.needs().cloned();
         let devices: Vec<String> = places.iter().map(|at| self.resources.names[*at].clone()).collect();
         (self.report)(&Event::Started { ticket: grant.ticket, label: &action.label, devices: &devices });
         let flight =

@@ -16,7 +16,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::jobs::Jobs;
 use super::pool::{Pool, most_workers};
@@ -30,7 +30,7 @@ use crate::event::{Attempt, Event, Fault, Outcome, Record};
 use crate::judge::Judge;
 use crate::plan::{Action, ActionId, Plan};
 use crate::probe::Prober;
-use crate::process::Signals;
+use crate::process::{self, Signals};
 use crate::remote::Remote;
 use crate::spec::{Conduct, Status};
 use fixtures::{Fixtures, InstanceId};
@@ -116,15 +116,19 @@ struct Session<'a> {
     ready: Vec<ActionId>,
     /// Those that have run, each with its place in the record.
     attempted: Vec<(ActionId, usize)>,
+    /// The actions that share no copy of an input, since one that they had was written to.
+    own_copies: FxHashSet<ActionId>,
 }
 
 /// Runs `roots`, and the genrules and fixtures of those that can run here.
 pub fn execute(run: &Run, roots: &[ActionId], report: &mut dyn FnMut(&Event)) -> Result<Record> {
     let Run { plan, machine, options, prober, .. } = *run;
-    let tests = plan.actions.iter().filter_map(Action::test);
-    let conducts: Vec<Conduct> = tests.map(|test| Conduct::of(&test.tags)).collect::<Result<_>>()?;
+    let conducts: Vec<Conduct> =
+        plan.actions.iter().map(|action| Conduct::of(action.tags())).collect::<Result<_>>()?;
+    let host_memory =
+        if conducts.iter().any(|conduct| conduct.memory > 0) { process::memory_limit() } else { 0 };
     let groups = conducts.into_iter().flat_map(|conduct| conduct.groups).collect();
-    let resources = Resources::new(machine, groups, options.retired.clone())?;
+    let resources = Resources::new(machine, prober.inventory.is_some(), groups, options.retired.clone())?;
     let cores = || std::thread::available_parallelism().map_or(1, usize::from);
     let here = machine.devices.iter().filter(|device| device.site == 0).count();
     let slots = options.jobs.unwrap_or_else(|| cores().max(here + 1)).min(most_workers()?);
@@ -137,6 +141,7 @@ pub fn execute(run: &Run, roots: &[ActionId], report: &mut dyn FnMut(&Event)) ->
         open: FxHashMap::default(),
         scheduler: Scheduler::new(
             [slots].into_iter().chain(pools).collect(),
+            host_memory,
             &resources.memories,
             options.tests_per_device,
         ),
@@ -153,11 +158,12 @@ pub fn execute(run: &Run, roots: &[ActionId], report: &mut dyn FnMut(&Event)) ->
         suspects: FxHashMap::default(),
         references: FxHashMap::default(),
         keys: options.cache.as_ref().map(|store| {
-            let settings = format!("{:?}", (&options.timeouts_s, options.run_excluded));
-            Keys::new(plan, machine, setup, store, settings, &options.inherited)
+            let settings = format!("{:?}", (&options.timeouts_s, options.run_excluded, setup.max_log_size));
+            Keys::new(plan, machine, setup, store, settings, &options.inherited, &options.reports)
         }),
         ready: Vec::new(),
         attempted: Vec::new(),
+        own_copies: FxHashSet::default(),
     };
     session.record.interrupted = session.stopped.is_some();
     let devices: Vec<&Device> = machine.devices.iter().collect();

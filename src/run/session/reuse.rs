@@ -6,6 +6,7 @@ use super::Session;
 use super::fixtures::InstanceId;
 use crate::cache::{Key, Store};
 use crate::event::Outcome;
+use crate::exec;
 use crate::plan::ActionId;
 use crate::spec::Status;
 
@@ -102,6 +103,11 @@ impl<'a> Session<'a> {
         let Some((store, key)) = self.key_of_fixture(id).filter(|_| holds) else { return };
         let folder = self.folder_of(id);
         let env = crate::file::read_text(&folder.join("env")).unwrap_or_default();
-        store.put(&key, &env.replace(&*folder.to_string_lossy(), FOLDER), &[folder.join("out")]);
+        let env = env.replace(&*folder.to_string_lossy(), FOLDER);
+        // Only `out` is kept, so variables that name the set-up's other folders would lead nowhere.
+        let tmp = exec::work_folder_of(&folder).join("tmp").canonicalize().unwrap_or(folder.clone());
+        if !env.contains(&format!("{FOLDER}/{}/", exec::USES)) && !env.contains(&*tmp.to_string_lossy()) {
+            store.put(&key, &env, &[folder.join("out")]);
+        }
     }
 }

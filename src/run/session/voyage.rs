@@ -16,7 +16,7 @@ impl Session<'_> {
         let mut pools = demand.candidates.chunk_by(|a, b| site_of(a) == site_of(b));
         let candidates = pools.find_map(|pool| pool.get(..demand.count)).unwrap_or_default().to_vec();
         let site = candidates.first().map_or(fleet.cpu_site(), site_of);
-        Demand { site, slots: 1, count: 0, candidates, memory: None, ..demand }
+        Demand { site, slots: 1, host_memory: 0, count: 0, candidates, memory: None, ..demand }
     }
 
     /// A fixture's server must be where its test is, and so must all that uses the server.

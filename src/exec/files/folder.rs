@@ -36,8 +36,10 @@ impl Folder {
     }
 
     /// Leaves it existing, and holding only the names that `keep` accepts.
-    pub fn clear(&self, keep: impl Fn(&Path) -> bool) -> io::Result<()> {
-        if !fs::symlink_metadata(&self.path).is_ok_and(|meta| is_usable(&meta)) {
+    pub fn clear(&self, mut keep: impl FnMut(&Path) -> bool) -> io::Result<()> {
+        if !fs::symlink_metadata(&self.path).is_ok_and(|meta| is_usable(&meta))
+            || file::is_mount_point(&self.path)
+        {
             file::remove(&self.path)?;
             return fs::create_dir_all(&self.path);
         }

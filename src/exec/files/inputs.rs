@@ -6,12 +6,12 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::Setup;
-use super::command::Commands;
-use super::tree::{Content, Files, files_at};
+use super::{Content, Files, files_at};
+use crate::exec::Setup;
+use crate::exec::command::Commands;
 use crate::label;
 use crate::memo::Memo;
-use crate::plan::{Input, SetId, visit_sets};
+use crate::plan::{BIN_DIR, Input, SetId, visit_sets};
 use crate::spec::RunfilesLibrary;
 
 pub type Sets = FxHashMap<SetId, Arc<[Input]>>;
@@ -56,6 +56,52 @@ impl Locator {
         commands.libraries = folders.map(|folder| commands.places.home.join(folder)).collect();
         Ok(files)
     }
+
+    /// The generated files among those of `roots`, at the paths where a genrule finds them.
+    pub fn in_bin_dir(roots: &[SetId], sets: &Sets, setup: &Setup) -> Result<Vec<(SetId, Files)>> {
+        let mut all = Vec::new();
+        visit_sets(roots, |id| {
+            let (inputs, mut files) = (set(sets, id)?, Vec::new());
+            for input in inputs.iter().filter(|input| matches!(input, Input::Generated(_))) {
+                let place = |path: &str| format!("{}/{BIN_DIR}/{path}", setup.workspace);
+                let found = origins_of(input, setup)?;
+                files.extend(found.is_empty().then(|| (place(input.path()), Arc::new(Content::EmptyFolder))));
+                files.extend(
+                    found.into_iter().map(|(path, origin)| (place(&path), Arc::new(Content::File(origin)))),
+                );
+            }
+            // No set of the plan has such a number.
+            all.push((!id, files.into()));
+            anyhow::Ok(inputs)
+        })?;
+        Ok(all)
+    }
+}
+
+/// The files of the runfiles folder that Bazel has made, whose own links lead to the sources. `home` is the workspace's part.
+/// Other repositories and Bazel's shared libraries can be very large, and stay behind links.
+pub fn bazel_runfiles(home: &Path) -> Result<Files> {
+    let (runfiles, mut files) = (home.with_file_name(""), Vec::new());
+    for folder in [&runfiles, home] {
+        for entry in std::fs::read_dir(folder)? {
+            let origin = entry?.path();
+            let name = origin.file_name().unwrap_or_default().to_string_lossy();
+            let path = origin.strip_prefix(&runfiles)?.to_string_lossy().into_owned();
+            if origin == home || (folder != home && name == "MANIFEST") {
+                continue;
+            } else if folder != home
+                || name == label::EXTERNAL
+                || name.starts_with("_solib_")
+                || !origin.exists()
+            {
+                files.push((path, Arc::new(Content::Link(origin))));
+            } else {
+                let found = files_at(&path, origin)?.into_iter();
+                files.extend(found.map(|(path, origin)| (path, Arc::new(Content::File(origin)))));
+            }
+        }
+    }
+    Ok(files.into())
 }
 
 fn set(sets: &Sets, id: SetId) -> Result<&[Input]> {
@@ -105,19 +151,31 @@ fn locate(id: SetId, sets: &Sets, commands: &Commands) -> Result<Located> {
     for input in inputs {
         if let Input::Launcher { path, program } = input {
             let others = all_inputs(&[id], sets)?.into_iter();
-            let origin = match others.filter(|other| other.path() == program.path && *other != input).min() {
+            let file = others.filter(|other| other.path() == program.path && *other != input).min();
+            let origin = match file {
                 Some(made @ (Input::Generated(_) | Input::Prebuilt { .. })) => {
                     origins_of(made, setup)?.into_iter().next().unwrap_or_default().1
                 }
                 _ => setup.origins.source(&setup.root, &program.path),
             };
-            add(path, commands.launcher(program, &origin)?);
+            add(
+                path,
+                match commands.launcher(program, &origin)? {
+                    Content::File(origin) if matches!(file, Some(Input::Prebuilt { .. })) => {
+                        Content::Program(origin)
+                    }
+                    launcher => launcher,
+                },
+            );
         }
         for (path, origin) in origins_of(input, setup)? {
             if matches!(input, Input::Prebuilt { .. }) && is_shared_library(Path::new(&path)) {
                 libraries.push((input.path().to_owned(), label::parent(&path).to_owned()));
             }
-            add(&path, Content::Link(origin));
+            let is_program = matches!(input, Input::Prebuilt { .. })
+                && path == input.path()
+                && !is_shared_library(&origin);
+            add(&path, if is_program { Content::Program(origin) } else { Content::File(origin) });
         }
     }
     let mapping =
@@ -128,10 +186,11 @@ fn locate(id: SetId, sets: &Sets, commands: &Commands) -> Result<Located> {
         .filter_map(|input| if let Input::Library(library) = input { Some(library) } else { None })
     {
         let texts: &[_] = match library {
-            RunfilesLibrary::Bash => &[("runfiles.bash", include_str!("runfiles.bash"))],
-            _ => {
-                &[("runfiles.py", include_str!("runfiles.py")), ("__init__.py", "from .runfiles import *\n")]
-            }
+            RunfilesLibrary::Bash => &[("runfiles.bash", include_str!("../runfiles.bash"))],
+            _ => &[
+                ("runfiles.py", include_str!("../runfiles.py")),
+                ("__init__.py", "from .runfiles import *\n"),
+            ],
         };
         files.extend(texts.iter().map(|(name, text)| {
             (label::join(library.folder(), name), Arc::new(Content::Script((*text).to_owned())))

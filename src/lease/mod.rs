@@ -4,27 +4,31 @@
 //! files, which are never removed:
 //!
 //! - `lease` is held by the run that has the resource, and names it.
-//! - `busy` is held by the processes that use it, which can outlive a killed run.
+//! - `busy` is held by the processes that use it, which can outlive a killed run. It alone keeps
+//!   the jobs of two runs apart, so a lease can be taken from a run that is stopped.
 //! - `queue` is held by the run that is next. Nobody else takes the resource meanwhile, so a run
 //!   that frees and retakes it, or many that each want one device, cannot starve that run.
 
+mod files;
+mod occupy;
+
 use std::collections::BTreeSet;
-use std::fs::{self, File, OpenOptions, Permissions, TryLockError};
-use std::io;
-use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, PermissionsExt};
-use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::fs::File;
+use std::os::unix::fs::MetadataExt;
+use std::sync::LazyLock;
+use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::Result;
 
-use crate::file;
+use files::{Note, open_lock, try_lock};
+pub use occupy::{Claim, Occupation};
 
-const LONGEST_NOTE: usize = 512;
-
-/// A run that is next says so at every try. One that has fallen silent, as after Ctrl-Z, is passed.
+/// A run that is next says so at every try, and one whose job has ended gives its lease back at
+/// once. One that does neither for this long is stopped, as by Ctrl-Z, and is passed.
 const SILENCE: Duration = Duration::from_secs(2);
 
-const PATIENCE: Duration = Duration::from_secs(10);
+/// Process ids are not unique among containers.
+static RUN_ID: LazyLock<String> = LazyLock::new(|| uuid::Uuid::new_v4().simple().to_string());
 
 /// One process's view of the resources that it may want.
 pub struct Leases {
@@ -42,6 +46,8 @@ struct Lock {
     queue: File,
     queued: bool,
     users: usize,
+    /// While it has users: false if it was taken from a stopped run, which still has the `lease` file locked.
+    has_lease: bool,
 }
 
 impl Leases {
@@ -115,7 +121,7 @@ impl Leases {
             if !lock.queued {
                 break;
             }
-            write_note(&lock.queue, &format!("a test that is next in line ({})", self.who));
+            write_note(&lock.queue, format!("a test that is next in line ({})", self.who));
             standing.insert(lock.key.clone());
         }
         Ok(())
@@ -136,8 +142,8 @@ impl Leases {
 
     /// Tells whoever has to wait that `taken` are used by `label`.
     pub fn sign(&self, taken: &[usize], label: &str) {
-        for lock in taken.iter().flat_map(|at| &self.resources[*at]) {
-            write_note(&lock.lease, &format!("{label} ({})", self.who));
+        for lock in taken.iter().flat_map(|at| &self.resources[*at]).filter(|lock| lock.has_lease) {
+            write_note(&lock.lease, format!("{label} ({})", self.who));
         }
     }
 
@@ -152,17 +158,23 @@ impl Leases {
         let in_use = locks().filter(|lock| lock.users == 0 && (is_held(&lock.lease) || is_held(&lock.busy)));
         let claimed = locks().filter(|lock| !lock.queued && is_held(&lock.queue));
         let file = in_use.map(|lock| &lock.lease).chain(claimed.map(|lock| &lock.queue)).next()?;
-        let mut note = [0; LONGEST_NOTE];
-        let length = file.read_at(&mut note, 0).unwrap_or(0);
-        let note = String::from_utf8_lossy(&note[..length]);
-        Some(note.lines().next().unwrap_or("another process").replace(char::is_control, "?"))
+        let text = Some(Note::read(file).text).filter(|text| !text.is_empty());
+        Some(text.as_deref().unwrap_or("another process").replace(char::is_control, "?"))
     }
 }
 
 impl Lock {
     fn open(key: &str) -> Result<Lock> {
         let [lease, busy, queue] = ["lease", "busy", "queue"].map(|role| open_lock(key, role));
-        Ok(Lock { key: key.to_owned(), lease: lease?, busy: busy?, queue: queue?, queued: false, users: 0 })
+        Ok(Lock {
+            key: key.to_owned(),
+            lease: lease?,
+            busy: busy?,
+            queue: queue?,
+            queued: false,
+            users: 0,
+            has_lease: false,
+        })
     }
 
     fn take(&mut self) -> Result<bool> {
@@ -172,19 +184,16 @@ impl Lock {
             *self = Lock::open(&self.key)?;
         }
         let passing = !self.queued && try_lock(&self.queue)?;
-        let is_silent = || {
-            self.queue
-                .metadata()
-                .and_then(|m| m.modified())
-                .is_ok_and(|at| at.elapsed().unwrap_or(Duration::MAX) > SILENCE)
-        };
-        if !self.queued && !passing && !is_silent() {
+        if !self.queued && !passing && !is_silent(&self.queue) {
             return Ok(false);
         }
         let mut taken = self.users > 0;
-        if !taken && try_lock(&self.lease)? {
-            taken = try_lock(&self.busy)?;
-            (if taken { &self.busy } else { &self.lease }).unlock()?;
+        if !taken {
+            self.has_lease = try_lock(&self.lease)?;
+            if self.has_lease || (is_silent(&self.lease) && Note::read(&self.lease).has_ended) {
+                taken = try_lock(&self.busy)?;
+                (if taken { &self.busy } else { &self.lease }).unlock()?;
+            }
         }
         if passing {
             self.queue.unlock()?;
@@ -195,78 +204,18 @@ impl Lock {
 
     fn give_back(&mut self) {
         self.users -= 1;
-        if self.users == 0 {
+        if self.users == 0 && self.has_lease {
+            Note { has_ended: false, ..Note::read(&self.lease) }.write(&self.lease);
             let _ = self.lease.unlock();
         }
     }
 }
 
-fn write_note(file: &File, note: &str) {
-    let mut line = format!("{note}\n").into_bytes();
-    line.truncate(LONGEST_NOTE);
-    let _ = file.write_all_at(&line, 0);
+fn write_note(file: &File, text: String) {
+    Note { text, run: RUN_ID.clone(), has_ended: false }.write(file);
 }
 
-/// Marks a leased resource as in use, for as long as this file or a child's copy of it is open.
-pub fn occupy(key: &str) -> Result<File> {
-    let busy = open_lock(key, "busy")?;
-    // A run that looks at the file has it for a moment. Whoever keeps it must not hang the worker.
-    let start = Instant::now();
-    while let Err(refusal) = busy.try_lock_shared() {
-        ensure!(start.elapsed() < PATIENCE, "cannot mark {key} as busy: {refusal}");
-        std::thread::sleep(Duration::from_millis(1));
-    }
-    rustix::io::fcntl_setfd(&busy, rustix::io::FdFlags::empty())?;
-    Ok(busy)
-}
-
-fn try_lock(file: &File) -> Result<bool> {
-    match file.try_lock() {
-        Ok(()) => Ok(true),
-        Err(TryLockError::WouldBlock) => Ok(false),
-        Err(TryLockError::Error(error)) => Err(error).context("cannot lock a lease file"),
-    }
-}
-
-/// The default folder is one that Bazel's sandbox shares with the host, which `/tmp` is not.
-fn open_lock(key: &str, role: &str) -> Result<File> {
-    let folder = std::env::var_os("RULEGEN_LEASE_DIR").filter(|folder| !folder.is_empty());
-    let folder = folder.map_or_else(|| PathBuf::from("/dev/shm"), PathBuf::from);
-    let path = folder.join(format!("rulegen-{}.{role}", file::name_for(key)));
-    let open = || {
-        let file = open_or_create(&folder, &path)?;
-        // Anyone can write in the folder, so the name may have been made to stand for another file.
-        let meta = file.metadata()?;
-        if !meta.is_file() || meta.nlink() > 1 {
-            bail!("it is not a plain file with one name");
-        }
-        Ok(file)
-    };
-    open()
-        .with_context(|| format!("cannot use the lease file {} (RULEGEN_LEASE_DIR moves it)", path.display()))
-}
-
-fn open_or_create(folder: &Path, path: &Path) -> io::Result<File> {
-    // No O_CREAT: in a sticky folder the kernel refuses it on another user's file.
-    let open = |write| {
-        let flags = libc::O_NOFOLLOW | libc::O_NONBLOCK;
-        OpenOptions::new().read(true).write(write).custom_flags(flags).open(path)
-    };
-    if let Err(error) = fs::symlink_metadata(path)
-        && error.kind() == io::ErrorKind::NotFound
-    {
-        // It gets its name only once everyone may use it.
-        if !folder.exists() {
-            fs::create_dir_all(folder)?;
-            fs::set_permissions(folder, Permissions::from_mode(0o1777))?;
-        }
-        let fresh = tempfile::Builder::new().prefix(".rulegen-tmp").tempfile_in(folder)?;
-        fresh.as_file().set_permissions(Permissions::from_mode(0o666))?;
-        match fresh.persist_noclobber(path) {
-            Err(lost) if lost.error.kind() != io::ErrorKind::AlreadyExists => return Err(lost.error),
-            _ => {}
-        }
-    }
-    // Locking needs no right to write; only the holder's note does.
-    open(true).or_else(|_| open(false))
+fn is_silent(file: &File) -> bool {
+    let written = file.metadata().and_then(|meta| meta.modified());
+    written.is_ok_and(|at| at.elapsed().unwrap_or(Duration::MAX) > SILENCE)
 }
