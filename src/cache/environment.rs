@@ -12,8 +12,8 @@ use super::Store;
 use super::digests::Digest;
 use crate::device::CALLER_MASKS;
 use crate::exec::Installation;
-use crate::load::{OUTPUT_FOLDER, OUTPUT_MARKER};
 use crate::file;
+use crate::load::{OUTPUT_FOLDER, OUTPUT_MARKER};
 
 /// Every inherited variable is in the key but these, which differ between shells, logins and CI jobs.
 /// One that ends in `_` stands for all that start with it.

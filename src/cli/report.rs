@@ -32,9 +32,11 @@ pub fn read_all(paths: &[PathBuf]) -> Result<Vec<Results>> {
     Ok(all.blame(Code::Usage)?.into_iter().flatten().collect())
 }
 
-pub fn report(args: Args) -> Result {
+pub fn report(mut args: Args) -> Result {
+    args.files.of_merge = true;
     args.files.check()?;
     args.files.check_inputs(args.inputs.iter().chain(&args.baseline).map(|path| Results::file_at(path)))?;
+    args.files.check_not_of_one_run()?;
     args.files.mark_unfinished(None);
     let read = || Ok((read_all(&args.inputs)?, read_all(&args.baseline)?));
     let (runs, baseline) = read().inspect_err(|failure| args.files.write_failure(failure, None))?;

@@ -27,6 +27,9 @@ pub struct Files {
     /// Write a summary for a CI job's page
     #[arg(long, value_name = "FILE", value_parser = parse_file)]
     markdown: Option<PathBuf>,
+    /// Whether these are the files of `rulegen report`.
+    #[arg(skip)]
+    pub of_merge: bool,
 }
 
 /// With the file left out, the next word would be taken for it.
@@ -74,6 +77,21 @@ impl Files {
         self.regular().try_for_each(|(kind, path)| check_content(kind, path)).blame(Code::Usage)
     }
 
+    /// In `rulegen report --results res/*.json`, the first file of the glob is taken for the output.
+    pub fn check_not_of_one_run(&self) -> Result<()> {
+        let is_of_one_run =
+            |path: &&Path| !is_stream(path) && has_content(path) && !Results::is_a_merge(path);
+        let Some(path) = self.results.as_deref().filter(is_of_one_run) else { return Ok(()) };
+        let advice = "if it is an input, put the output's name after --results; if not, remove it first";
+        fail(
+            Code::Usage,
+            format!(
+                "--results would replace {}, the results of a run, with a merge; {advice}",
+                path.display()
+            ),
+        )
+    }
+
     /// Refuses a file that is one of `inputs`, or lies in one of them.
     pub fn check_inputs(&self, inputs: impl IntoIterator<Item = PathBuf>) -> Result<()> {
         let id = |path: &Path| path.metadata().ok().map(|meta| Stamp::from(&meta).id);
@@ -100,14 +118,26 @@ impl Files {
         let replaced = Replaced(opened.collect());
         let error = anyhow!("the run did not finish: it was killed, or is still going on");
         if !earlier.is_empty() {
-            write_failure(earlier.into_iter(), &Failure { code: Code::Interrupted, error }, lane);
+            self.write_failure_to(earlier.into_iter(), &Failure { code: Code::Interrupted, error }, lane);
         }
         replaced
     }
 
     /// Writes the reports of a run that could not be made.
     pub fn write_failure(&self, failure: &Failure, lane: Option<String>) {
-        write_failure(self.all(), failure, lane);
+        self.write_failure_to(self.all(), failure, lane);
+    }
+
+    fn write_failure_to<'a>(
+        &self,
+        files: impl Iterator<Item = (Kind, &'a Path)>,
+        failure: &Failure,
+        lane: Option<String>,
+    ) {
+        let results = Results::of_failure(failure.code, &failure.error, lane);
+        let merge = Merge::of_one(&results, failure.code);
+        let _ =
+            write_all(files, &merge, &|| if self.of_merge { merge.results().json() } else { results.json() });
     }
 
     pub fn write(&self, merge: &Merge, results: &dyn Fn() -> anyhow::Result<String>) -> Result<()> {
@@ -137,11 +167,6 @@ fn check_content(kind: Kind, path: &Path) -> anyhow::Result<()> {
         "{flag} would replace {shown}, which {flag} did not write; name another file, or remove this one"
     );
     Ok(())
-}
-
-fn write_failure<'a>(files: impl Iterator<Item = (Kind, &'a Path)>, failure: &Failure, lane: Option<String>) {
-    let results = Results::of_failure(failure.code, &failure.error, lane);
-    let _ = write_all(files, &Merge::of_one(&results, failure.code), &|| results.json());
 }
 
 /// One file that cannot be written does not cost the others.

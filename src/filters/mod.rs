@@ -35,11 +35,9 @@ const SELECTING: [&str; 23] = [
 ];
 
 /// These stop at the first failure, turn a check off, or move a report or a folder.
-const WEAKENING: [&str; 20] = [
+const WEAKENING: [&str; 19] = [
     "BOOST_TEST_RESULT_CODE",
     "FILECHECK_OPTS",
-    "GMOCK_CATCH_LEAKED_MOCKS",
-    "GMOCK_DEFAULT_MOCK_BEHAVIOR",
     "GTEST_BREAK_ON_FAILURE",
     "GTEST_CATCH_EXCEPTIONS",
     "GTEST_FAIL_FAST",
@@ -56,6 +54,7 @@ const WEAKENING: [&str; 20] = [
     "PY_IGNORE_IMPORTMISMATCH",
     "TESTBRIDGE_TEST_RUNNER_FAIL_FAST",
     "TEST_SHARD_STATUS_FILE",
+    "_ARGCOMPLETE",
 ];
 
 /// The options that select cases in gtest, Catch2, doctest, lit and Rust's harness. One also stands

@@ -105,6 +105,14 @@ impl Results {
         if path.is_dir() { StepRun::results_in(path) } else { path.to_owned() }
     }
 
+    pub fn is_a_merge(path: &Path) -> bool {
+        #[derive(Deserialize)]
+        struct Merged {
+            runs: Vec<serde::de::IgnoredAny>,
+        }
+        file::read_json_data(path).is_ok_and(|Merged { runs }| !runs.is_empty())
+    }
+
     /// The runs whose results are at `path`.
     pub fn read(path: &Path) -> Result<Vec<Results>> {
         let path = Results::file_at(path);

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use crate::workspace::{RULEGEN, Results, Workspace, finish};
 
-fn git(ws: &Workspace, args: &[&str]) -> String {
+pub fn git(ws: &Workspace, args: &[&str]) -> String {
     ws.tool("git", &[&["-c", "user.name=t", "-c", "user.email=t@example.invalid"], args].concat())
         .is(0)
         .stdout

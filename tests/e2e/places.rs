@@ -170,11 +170,8 @@ fn lease_files_that_are_removed_during_a_run_are_taken_anew() {
 fn a_report_replaces_what_its_link_leads_to_and_keeps_it_private() {
     let ws = Workspace::new();
     ws.script("t.sh", "").file("BUILD", "sh_test(name = 't', srcs = ['t.sh'])");
-    ws.tool(
-        "bash",
-        &["-c", "umask 77; : >real.json; ln -s real.json link.json; ln real.json old.json"],
-    )
-    .is(0);
+    ws.tool("bash", &["-c", "umask 77; : >real.json; ln -s real.json link.json; ln real.json old.json"])
+        .is(0);
     ws.rulegen(&["run", "--results=link.json", "--html=./real.json"]).is(2).says("two reports");
     ws.rulegen(&["run", "--results=link.json"]).is(0);
     ws.rulegen(&["report", "real.json"]).is(0);

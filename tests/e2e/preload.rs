@@ -18,10 +18,10 @@ import heavy, numpy
 from marking import mark
 
 heavy.SEEN.append(1)
-inside = lambda text: text.replace(os.path.dirname(os.environ["TEST_SRCDIR"]), "").replace(os.environ["HOME"], "")
+inside = lambda text: text.replace(os.path.dirname(os.environ["TEST_SRCDIR"]), "").replace(os.environ["HOME"], "").replace(os.environ["TMPDIR"], "")
 mark("seeds", (random.random(), numpy.random.rand()))
 mark("states", inside(json.dumps({
-    "argv": sys.argv, "path": sys.path, "cwd": os.getcwd(), "env": dict(sorted(os.environ.items())), "mode": heavy.MODE,
+    "argv": sys.argv, "path": sys.path, "cwd": os.getcwd(), "env": {name: os.environ[name] for name in sorted(os.environ) if name != "MASTER_PORT"}, "mode": heavy.MODE,
     "main": [__name__, __file__, sorted(vars(sys.modules["__main__"])), __doc__, __spec__], "seen": heavy.SEEN,
     "leads": os.getpgrp() == os.getpid(), "stdin": sys.stdin.read(), "fds": len(os.listdir("/proc/self/fd")),
     "signals": [str(signal.getsignal(number)) for number in range(1, 32)], "alarm": signal.alarm(0),
@@ -237,4 +237,87 @@ fn a_fork_can_start_processes_in_each_of_pythons_ways() {
         child = multiprocessing.get_context(way).Process(target=sys.exit, args=[7])\n        child.start()\n        child.join()\n        assert child.exitcode == 7");
     ws.file("BUILD", "py_test(name = 't', srcs = ['t.py'], preload = ['json', 'multiprocessing'])");
     ws.rulegen(&["run", "--test_output=all"]).is(0).lacks("preload is not used");
+}
+
+/// Each is a module, a test that uses it, and what `preload` must say. All of them fail in a new process.
+#[test]
+fn no_test_passes_only_because_of_preload() {
+    let every_case_is_ok = "import lib\nfor case in lib.CASES: assert open(case).read() == 'ok'";
+    let cases = [
+        ("import glob; CASES = glob.glob('cases/*.txt')", every_case_is_ok, "looks for cases"),
+        ("CASES = ['cases/a.txt'] * os.path.exists('cases/a.txt')", every_case_is_ok, "looks for cases"),
+        (
+            "CASES = [name for name in os.listdir() if name == 'cases']",
+            every_case_is_ok,
+            "lists the working folder",
+        ),
+        ("CASES = os.popen('ls cases/*').read().split()", every_case_is_ok, "starts a program"),
+        ("HERE = os.getcwd()", "import lib, os; assert not os.listdir(lib.HERE)", "keeps the path"),
+        (
+            "class A: HERE = os.path.dirname(__file__)",
+            "import lib; open(lib.A.HERE + '/undeclared')",
+            "keeps the path",
+        ),
+        ("def read(): open(os.path.dirname(__file__) + '/undeclared')", "import lib; lib.read()", ""),
+        ("open(os.path.dirname(__file__) + '/undeclared').close()", "import lib", "does not declare"),
+        ("open(os.path.dirname(__file__) + '/cases/a.txt', 'w')", "import lib; assert 0", "writes to"),
+        ("ENV = dict(os.environ)", "import lib; assert 'TEST_TARGET' not in lib.ENV", "reads all variables"),
+        (
+            "MODE = os.getenv('MODE')",
+            "import os; os.environ['MODE'] = 'x'\nimport lib; assert not lib.MODE",
+            "sets MODE before",
+        ),
+        (
+            "import warnings; warnings.warn('old', DeprecationWarning)",
+            "import warnings; warnings.simplefilter('error')\nimport lib",
+            "warnings",
+        ),
+        ("import math; math.tau = 1", "import math; assert math.tau == 1", "does not import lib"),
+        ("print('oops')", "import lib", "an import prints"),
+        ("assert not os.path.exists('cases')", "import lib", "looks for cases"),
+    ];
+    for (module, test, objection) in cases {
+        let ws = Workspace::new();
+        ws.file("lib.py", format!("import os\n{module}"))
+            .file("t.py", test)
+            .file("cases/a.txt", "bad")
+            .file("undeclared", "");
+        ws.build("", "[e2e_test_suite(name = n, srcs = ['t.py'], backends = ['cpu'], data = ['lib.py', 'cases/a.txt'], preload = p, \
+            checks = [check.output(forbids = 'oops')]) for n, p in [('new', []), ('fork', ['lib'])]]");
+        let said = ws.rulegen(&["run", "--test_output=all"]).is(3).says("0 passed, 2 failed").says(objection);
+        assert_eq!(said.text.contains("preload is not used"), !objection.is_empty(), "{module}");
+        assert_eq!(ws.read("cases/a.txt"), "bad");
+    }
+}
+
+#[test]
+fn pytests_filters_see_the_warnings_of_an_import_and_a_conftest_can_set_its_variables() {
+    let ws = Workspace::new();
+    ws.file(
+        "old.py",
+        "import os, warnings\nwarnings.warn('old', DeprecationWarning)\nMODE = os.getenv('MODE')",
+    );
+    ws.file("a_test.py", "import old\ndef test_a(): assert not old.MODE")
+        .file("set/conftest.py", "import os\nos.environ['MODE'] = 'x'");
+    ws.file("set/b_test.py", ws.read("a_test.py"));
+    ws.file("BUILD", "[py_test(name = n, main = s, srcs = [s, 'old.py'], runner = 'pytest', args = a, preload = ['old']) \
+        for n, s, a in [('strict', 'a_test.py', ['-Werror']), ('lenient', 'a_test.py', []), ('set', 'set/b_test.py', [])]]");
+    let results = ws.run(3, &[]);
+    results.has(":strict", "failed", "").has(":set", "failed", "").has(":lenient", "passed", "");
+    assert!(!results.test(":lenient")["output"].as_str().unwrap().contains("preload is not used"));
+}
+
+#[test]
+fn an_import_that_needs_the_tests_files_works_as_without_preload() {
+    let ws = Workspace::new();
+    ws.file("pkg/__init__.py", "N = int(open('n.txt').read())")
+        .file("n.txt", "3")
+        .file("t.py", "import pkg; assert pkg.N == 3");
+    ws.file("lazy/__init__.py", "").file("lazy/undeclared.py", "").file("u.py", "import lazy.undeclared");
+    ws.file(
+        "BUILD",
+        "py_test(name = 't', srcs = ['t.py', 'pkg/__init__.py'], data = ['n.txt'], preload = ['pkg'])\n\
+        py_test(name = 'u', srcs = ['u.py', 'lazy/__init__.py'], preload = ['lazy'])",
+    );
+    ws.run(3, &[]).has(":t", "passed", "").has(":u", "failed", "");
 }

@@ -14,7 +14,9 @@ use std::time::Instant;
 use anyhow::{Context, Result, bail, ensure};
 
 use super::command::Commands;
-use super::files::{Damage, Locator, Sets, USES, all_inputs, bazel_runfiles, work_folder_of};
+use super::files::{
+    Damage, Locator, Sets, USES, all_inputs, bazel_runfiles, names_its_views, work_folder_of,
+};
 use super::port::Port;
 use super::preload::{NEEDS_NEW_PROCESS, reason_for_new_process};
 use super::python::PYTEST_PLUGIN;
@@ -133,9 +135,10 @@ impl Bench {
                 .try_for_each(|kept| file::remove(kept))?;
             return self.action(given, &Call { no_fork: Some(reason), ..*call });
         } else if let Some(folder) =
-            errand.fixture.as_ref().filter(|_| errand.role == Role::SetUp && !self.lingering)
+            errand.fixture.as_ref().filter(|folder| errand.role == Role::SetUp && names_its_views(folder))
         {
-            self.scratch.views.unshare_if_named_by(folder)?;
+            // Nothing would notice a write to a shared copy there.
+            self.scratch.detach(&folder.join(USES), None)?;
         }
         Ok(ending)
     }

@@ -53,7 +53,7 @@ pub struct Copier {
 
 impl Copier {
     pub fn new(shared: PathBuf) -> Copier {
-        Copier { shared: SharedCopies(shared), no_reflinks: FxHashSet::default() }
+        Copier { shared: SharedCopies::new(shared), no_reflinks: FxHashSet::default() }
     }
 
     /// A file gets a copy of its own if that fits in `room`, or unless it `may_share`.
@@ -102,8 +102,8 @@ impl Copier {
         if is_executable && (is_program || is_setuid) {
             return placed(self.link_to(original, place)?);
         } else if cost <= room {
-            let mut bytes = Vec::with_capacity(size as usize);
-            File::open(original.path)?.take(size).read_to_end(&mut bytes)?;
+            let mut bytes = vec![0; size as usize];
+            File::open(original.path)?.read_exact(&mut bytes)?;
             if is_executable && finds_libraries_by_its_place(io::Cursor::new(&bytes)) {
                 return placed(self.link_to(original, place)?);
             }
@@ -121,9 +121,7 @@ impl Copier {
         };
         if may_share {
             let key = Key::of(original.stamp);
-            if !self.shared.join(key, place) {
-                self.shared.create(key, place, || copy().map(drop))?;
-            }
+            self.shared.link(key, place, || copy().map(drop))?;
             let stamp = Stamp::at(place)?;
             if original.looks_like(&stamp) {
                 return Ok(Placed { stamp, way: Way::Shared(key) });

@@ -27,7 +27,7 @@ pub use detach::detach;
 pub use folder::Folder;
 pub use inputs::{Locator, Sets, all_inputs, bazel_runfiles, origins_of};
 pub use trees::Trees;
-pub use views::{USES, Views, work_folder_of};
+pub use views::{USES, Views, names_its_views, work_folder_of};
 
 #[derive(Debug, PartialEq)]
 pub enum Content {

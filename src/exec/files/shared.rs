@@ -14,7 +14,11 @@ use crate::file::Stamp;
 /// Grows by a byte whenever a copy is withdrawn.
 const WITHDRAWALS: &str = "withdrawals";
 
-pub struct SharedCopies(pub PathBuf);
+pub struct SharedCopies {
+    folder: PathBuf,
+    /// The lock on the folder, while this worker is making copies.
+    turn: Option<File>,
+}
 
 #[derive(Clone, Copy, PartialEq)]
 pub struct Key(u128);
@@ -27,29 +31,44 @@ impl Key {
 }
 
 impl SharedCopies {
+    pub fn new(folder: PathBuf) -> SharedCopies {
+        SharedCopies { folder, turn: None }
+    }
+
     fn names(&self, Key(key): Key) -> [PathBuf; 2] {
-        [self.0.join(format!("{key:x}.one")), self.0.join(format!("{key:x}"))]
+        [self.folder.join(format!("{key:x}.one")), self.folder.join(format!("{key:x}"))]
     }
 
     /// Puts a hard link to the copy at `place`. Returns whether there was a copy.
-    pub fn join(&self, key: Key, place: &Path) -> bool {
+    fn join(&self, key: Key, place: &Path) -> bool {
         let [of_one, of_many] = self.names(key);
         fs::hard_link(&of_many, place).is_ok()
             || (fs::rename(of_one, &of_many).is_ok() && fs::hard_link(&of_many, place).is_ok())
     }
 
-    /// Has `make` put a copy at `place`, and offers that to other workers. If one has just offered
-    /// its own, links to that instead. So the disk holds a file once, however many ask at a time.
-    pub fn create(&self, key: Key, place: &Path, make: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
-        let turn = File::open(&self.0)
-            .or_else(|_| fs::create_dir_all(&self.0).and_then(|()| File::open(&self.0)))?;
-        turn.lock()?;
-        if !self.join(key, place) {
-            make()?;
-            // A file system without hard links leaves each worker its own copy.
-            let _ = fs::hard_link(place, &self.names(key)[0]);
+    /// Puts a hard link to the copy at `place`. If there is no copy yet, `make` must put one there.
+    ///
+    /// Workers take turns at that, so the disk holds a file once however many ask for it at a time.
+    /// The turn lasts until [`SharedCopies::end_turn`].
+    pub fn link(&mut self, key: Key, place: &Path, make: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
+        if self.join(key, place) {
+            return Ok(());
+        } else if self.turn.is_none() {
+            fs::create_dir_all(&self.folder)?;
+            self.turn.insert(File::open(&self.folder)?).lock()?;
+            if self.join(key, place) {
+                self.end_turn();
+                return Ok(());
+            }
         }
+        make()?;
+        // A file system without hard links leaves each worker its own copy.
+        let _ = fs::hard_link(place, &self.names(key)[0]);
         Ok(())
+    }
+
+    pub fn end_turn(&mut self) {
+        self.turn = None;
     }
 
     /// The path of the copy, if it is still the file with that id.
@@ -65,14 +84,14 @@ impl SharedCopies {
         if remove(&of_one) {
             return true;
         } else if remove(&of_many) {
-            let count = File::options().create(true).append(true).open(self.0.join(WITHDRAWALS));
+            let count = File::options().create(true).append(true).open(self.folder.join(WITHDRAWALS));
             let _ = count.and_then(|mut count| count.write_all(b"."));
         }
         false
     }
 
     pub fn withdrawals(&self) -> u64 {
-        self.0.join(WITHDRAWALS).metadata().map_or(0, |meta| meta.len())
+        self.folder.join(WITHDRAWALS).metadata().map_or(0, |meta| meta.len())
     }
 
     /// Whether a file that is not copied has the `version` that it had when the run first used it.
@@ -80,7 +99,7 @@ impl SharedCopies {
         let (record, version) = (&self.names(Key::of(origin))[1], PathBuf::from(format!("{version:x}")));
         // A link gets its name and its text in one step.
         let note = || symlink(&version, record);
-        match note().or_else(|_| fs::create_dir_all(&self.0).and_then(|()| note())) {
+        match note().or_else(|_| fs::create_dir_all(&self.folder).and_then(|()| note())) {
             Ok(()) => Ok(true),
             Err(_) => Ok(fs::read_link(record)? == version),
         }

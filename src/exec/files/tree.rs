@@ -49,6 +49,8 @@ struct Input {
     set_length: usize,
     /// `None` if it has to be put in place.
     placed: Option<Placed>,
+    /// Whether nothing can be in its place yet.
+    is_new: bool,
 }
 
 impl Tree {
@@ -62,6 +64,7 @@ impl Tree {
     pub fn show(&mut self, wanted: &[(SetId, Files)], may_share: bool) -> Result<()> {
         let mut attempt = || {
             let shown = self.change_to(wanted, may_share);
+            self.copier.shared.end_turn();
             shown.inspect_err(|_| (self.present, self.folders) = Default::default())
         };
         // A file may be wanted where the last job had a folder.
@@ -162,9 +165,10 @@ impl Tree {
         missing.sort_by_key(|(.., input)| input.set_length);
         for (folder, place, name, input) in missing {
             let room_for_it = if input.set_length <= SMALL_SET { room } else { 0 };
-            let mut put = || self.copier.place(&input.content, &place, room_for_it, may_share);
-            // Most are new, so an old file is looked for only if it is in the way.
-            let placed = put().or_else(|_| file::remove(&place).map_err(Into::into).and_then(|()| put()));
+            if !std::mem::take(&mut input.is_new) {
+                file::remove(&place)?;
+            }
+            let placed = self.copier.place(&input.content, &place, room_for_it, may_share);
             let placed =
                 placed.with_context(|| format!("cannot lay out its input {}", label::join(folder, name)))?;
             if let Way::Own(bytes) = input.placed.insert(placed).way {
@@ -212,7 +216,13 @@ impl Tree {
                 }
             }
             Entry::Vacant(free) => {
-                free.insert(Input { content: content.clone(), holders: 1, set_length, placed: None });
+                free.insert(Input {
+                    content: content.clone(),
+                    holders: 1,
+                    set_length,
+                    placed: None,
+                    is_new: true,
+                });
             }
         }
         Ok(())

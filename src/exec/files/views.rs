@@ -55,16 +55,8 @@ impl Views {
             moves.extend(["out", USES].map(|part| (text(fixture, part), text(&view, part))));
             self.current.push(view);
         }
-        self.renew(may_share).map(|()| moves)
-    }
-
-    /// After a set-up. If its variables name its views, its tests may use those, and nothing would watch them.
-    pub fn unshare_if_named_by(&mut self, folder: &Path) -> Result<()> {
-        if names_its_views(folder) { self.renew(false) } else { Ok(()) }
-    }
-
-    fn renew(&mut self, may_share: bool) -> Result<()> {
-        self.shown().try_for_each(|(tree, files)| tree.show(&[(0, files.clone())], may_share))
+        self.shown().try_for_each(|(tree, files)| tree.show(&[(0, files.clone())], may_share))?;
+        Ok(moves)
     }
 
     pub fn inspect(&mut self) -> Option<Damage> {
@@ -80,7 +72,8 @@ impl Views {
     }
 }
 
-fn names_its_views(fixture: &Path) -> bool {
+/// Whether the variables that a set-up has written lead its tests to the views that it had.
+pub fn names_its_views(fixture: &Path) -> bool {
     let env =
         Some(fixture.join("env")).filter(|env| env.is_file()).and_then(|env| file::read_text(&env).ok());
     env.is_some_and(|env| env.contains(&*fixture.join(USES).to_string_lossy()))
