@@ -24,8 +24,8 @@ def editable_places(record: str, path: list[str]) -> Iterator[str]:
     if os.path.exists(listing := os.path.join(record, "top_level.txt")):
         with open(listing, encoding="utf-8") as file:
             specs = [importlib.util.find_spec(name) for name in file.read().split() if name.isidentifier()]
-    found = [place for spec in specs if spec for place in spec.submodule_search_locations or [spec.origin]]
-    places = [place for place in found if place and os.path.exists(place)]
+    found = [spec.submodule_search_locations or [spec.origin or ""] for spec in specs if spec]
+    places = [place for of_module in found for place in of_module if os.path.exists(place)]
     if not places and not any(f"{folder}/".startswith(f"{project}/") for folder in path):
         places = [project]
     yield from places

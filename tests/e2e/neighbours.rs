@@ -84,7 +84,8 @@ fn tests_that_together_need_more_cores_or_memory_than_there_is_take_turns() {
     }
     ws.file("BUILD", "[sh_test(name = n, srcs = ['pair.sh'], args = [n], tags = ['resources:memory:10']) for n in 'ab'.elems()]");
     ws.run(0, &["-j2"]);
-    ["a", "b"].map(|mark| ws.take(mark));
+    ws.take("a");
+    ws.take("b");
     ws.emit("ninja", &[]).ninja(&["-j2"]).is(0);
     ws.file("BUILD", "sh_test(name = 't', srcs = ['pair.sh'], tags = ['resources:memory:4G'])")
         .rulegen(&["run"])
@@ -149,7 +150,9 @@ fn two_inventories_that_name_one_device_differently_share_its_lease() {
             let file = format!("{}.json", device["name"].as_str().unwrap());
             ws.file(&file, json!({"devices": [device]}).to_string()).start(&["run", "--devices", &file])
         });
-        runs.map(|run| finish(run).is(0));
+        for run in runs {
+            finish(run).is(0);
+        }
     }
 }
 

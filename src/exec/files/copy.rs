@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read, Seek, Write};
-use std::os::unix::fs::{OpenOptionsExt, symlink};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
@@ -13,7 +13,7 @@ use rustix::fs::{AtFlags, CWD, Timespec, Timestamps, futimens, ioctl_ficlone, ut
 
 use super::Content;
 use super::shared::{Key, SharedCopies};
-use crate::file::Stamp;
+use crate::file::{self, Stamp};
 use crate::limits;
 
 /// How many bytes of copies a tree has to itself, so that disk use does not grow with the workers.
@@ -49,11 +49,45 @@ pub struct Copier {
     pub shared: SharedCopies,
     /// The devices from which a reflink has failed.
     no_reflinks: FxHashSet<u64>,
+    /// A small copy that is no longer wanted. To fill it again costs less than to make a file.
+    spare: Option<(PathBuf, Stamp)>,
 }
 
 impl Copier {
     pub fn new(shared: PathBuf) -> Copier {
-        Copier { shared: SharedCopies::new(shared), no_reflinks: FxHashSet::default() }
+        Copier { shared: SharedCopies::new(shared), no_reflinks: FxHashSet::default(), spare: None }
+    }
+
+    /// Removes an input, or leaves it in place as the spare.
+    pub fn discard(&mut self, place: PathBuf, placed: Option<Placed>) -> io::Result<()> {
+        let is_only_here =
+            |stamp| place.symlink_metadata().is_ok_and(|now| now.nlink() == 1 && Stamp::from(&now) == stamp);
+        match placed {
+            Some(Placed { way: Way::Own(1..), stamp }) if self.spare.is_none() && is_only_here(stamp) => {
+                self.spare = Some((place, stamp));
+                Ok(())
+            }
+            _ => fs::remove_file(&place).or_else(|_| file::remove(&place)),
+        }
+    }
+
+    pub fn remove_spare(&mut self) -> io::Result<()> {
+        self.spare.take().map_or(Ok(()), |(path, _)| fs::remove_file(path))
+    }
+
+    fn write_own(&mut self, original: Original, bytes: &[u8], place: &Path) -> io::Result<File> {
+        let mode = original.stamp.mode;
+        let Some((spare, old)) = self.spare.take_if(|(_, old)| old.mode == mode && mode & 0o200 != 0) else {
+            return original.copy_to(place, |mut copy| copy.write_all(bytes));
+        };
+        fs::rename(spare, place)?;
+        let mut copy = File::options().write(true).open(place)?;
+        copy.write_all(bytes)?;
+        if old.size > original.stamp.size {
+            copy.set_len(original.stamp.size)?;
+        }
+        futimens(&copy, &times(original.time_of_copies()))?;
+        Ok(copy)
     }
 
     /// A file gets a copy of its own if that fits in `room`, or unless it `may_share`.
@@ -107,7 +141,7 @@ impl Copier {
             if is_executable && finds_libraries_by_its_place(io::Cursor::new(&bytes)) {
                 return placed(self.link_to(original, place)?);
             }
-            let copy = original.copy_to(place, |mut copy| copy.write_all(&bytes))?;
+            let copy = self.write_own(original, &bytes, place)?;
             return Ok(Placed { stamp: (&copy.metadata()?).into(), way: Way::Own(cost) });
         } else if is_executable && finds_libraries_by_its_place(File::open(original.path)?) {
             return placed(self.link_to(original, place)?);

@@ -65,6 +65,7 @@ impl Tree {
         let mut attempt = || {
             let shown = self.change_to(wanted, may_share);
             self.copier.shared.end_turn();
+            let _ = self.copier.remove_spare();
             shown.inspect_err(|_| (self.present, self.folders) = Default::default())
         };
         // A file may be wanted where the last job had a folder.
@@ -127,7 +128,6 @@ impl Tree {
         for (_, files) in present.iter().filter(|(id, _)| !after.contains(id)) {
             files.iter().try_for_each(|(path, _)| self.remove(path))?;
         }
-        self.prune()?;
         if self.shared_ids().next().is_some()
             && let withdrawals = self.copier.shared.withdrawals()
             && std::mem::replace(&mut self.withdrawals, withdrawals) != withdrawals
@@ -135,6 +135,8 @@ impl Tree {
             self.inspect();
         }
         self.place_all(may_share)?;
+        self.copier.remove_spare()?;
+        self.prune()?;
         for node in self.folders.values_mut().filter(|node| node.changed) {
             node.folder.seal()?;
             node.changed = false;
@@ -234,10 +236,10 @@ impl Tree {
         let input = node.files.get_mut(name).context("a present file is not known")?;
         input.holders -= 1;
         if input.holders == 0 {
-            node.files.remove(name);
+            let placed = node.files.remove(name).and_then(|input| input.placed);
             node.changed = true;
             let place = node.folder.path.join(name);
-            fs::remove_file(&place).or_else(|_| file::remove(&place))?;
+            self.copier.discard(place, placed)?;
         }
         Ok(())
     }

@@ -83,7 +83,9 @@ class Preloaded:
         def is_not_the_tests(path: str) -> bool:
             return record.cwd in path or any(map(record.is_source, path.split(":")))
 
-        added = [path for path in sys.path if path not in first_path] + [os.getenv(name, "") for name in changed]
+        added = [path for path in sys.path if path not in first_path] + [
+            os.getenv(name, "") for name in changed
+        ]
         if path := next(filter(is_not_the_tests, added), None) or self.sources.kept_path(is_not_the_tests):
             record.obstacles.append(f"an import keeps the path {path.replace(record.cwd, '.')}")
         if os.listdir(record.cwd):

@@ -50,7 +50,7 @@ def is_below(path: str, folder: str) -> bool:
 
 
 class Record:
-    """`workspace` are the folders of the sources. A virtual environment may lie in one, and is not part of it."""
+    """`workspace` are the folders of the sources. A virtual environment in one is not part of it."""
 
     def __init__(self, workspace: list[str]) -> None:
         self.workspace, self.cwd = workspace, os.getcwd()
@@ -159,7 +159,7 @@ class Record:
 
     @contextlib.contextmanager
     def noting_warnings(self) -> Iterator[None]:
-        """Notes the warnings that a test's filters would see: all that the imports' own filters let through."""
+        """Notes the warnings that the imports' own filters let through, which a test's would see."""
         filters: Any = warnings.filters
         first_filters, show = list(filters), warnings.showwarning
 

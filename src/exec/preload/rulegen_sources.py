@@ -16,7 +16,7 @@ OWN_NAMES = {"__builtins__", "__cached__", "__file__", "__loader__", "__path__",
 
 
 class Sources:
-    """`folders` are on a test's module path, in the workspace. A test has its copies of them in the same order."""
+    """`folders` are the workspace's on the module path. A test has its copies of them in the same order."""
 
     def __init__(self, folders: list[str]) -> None:
         self.folders = folders
@@ -57,7 +57,9 @@ class Sources:
     def kept_path(self, is_unwanted: Callable[[str], bool]) -> str | None:
         """A path that the modules' own data holds, such as `HERE = os.path.dirname(__file__)`."""
         spaces = [vars(module) for module in self.modules.values()]
-        pending: list[Any] = [value for space in spaces for key, value in space.items() if key not in OWN_NAMES]
+        pending: list[Any] = [
+            value for space in spaces for key, value in space.items() if key not in OWN_NAMES
+        ]
         seen = {id(space) for space in spaces}
         while pending:
             found = pending.pop()
@@ -65,7 +67,9 @@ class Sources:
                 continue
             seen.add(id(found))
             kind = type(found)
-            if kind in (str, bytes) or (issubclass(kind, os.PathLike) and kind.__module__.startswith("pathlib")):
+            if kind in (str, bytes) or (
+                issubclass(kind, os.PathLike) and kind.__module__.startswith("pathlib")
+            ):
                 if is_unwanted(text := os.fsdecode(found)):
                     return text
             elif issubclass(kind, dict):

@@ -9,7 +9,6 @@ from __future__ import annotations
 import builtins
 import importlib
 import os
-import sys
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -21,7 +20,9 @@ RUNNERS_VARIABLES = ("PYTEST_", "RULEGEN_PYTEST_")
 class Watch:
     """`packages` are the top-level names that were preloaded, and `sources` those of the workspace."""
 
-    def __init__(self, note: str, packages: set[str], sources: set[str], given: list[tuple[Any, ...]]) -> None:
+    def __init__(
+        self, note: str, packages: set[str], sources: set[str], given: list[tuple[Any, ...]]
+    ) -> None:
         self.note, self.awaited, self.sources, self.warnings = note, set(packages), sources, given
         self.cwd, self.environ = os.getcwd(), variables()
         self.originals = builtins.__import__, importlib.import_module
