@@ -163,6 +163,16 @@ def shared_files(root: Path, scale: int) -> list[str]:
     return ["list", "emit --format=ninja", "run --dry-run"]
 
 
+def many_inputs(root: Path, scale: int) -> list[str]:
+    """Tests with many data files take turns with tests that have none."""
+    for at in range(2000 * scale):
+        write(root / f"data/{at}", str(at))
+    write(root / "t.sh", "")
+    test = 'sh_test(name = "t%d" % n, srcs = ["t.sh"], data = [":data"] * (n % 2), tags = [str(n % 2)])'
+    write(root / "BUILD", f'filegroup(name = "data", srcs = glob(["data/*"]))\n[{test} for n in range(40)]')
+    return ["run --test_tag_filters=1", "run --test_tag_filters=0", "run"]
+
+
 def axes(root: Path, scale: int) -> list[str]:
     params = {f"a{at}": [0, 1] for at in range(10)} | {"n": list(range(5 * scale))}
     suite(root, f'backends = ["cpu", "cuda"], params = {params}')
@@ -212,6 +222,7 @@ SHAPES = [
     selects,
     globs,
     shared_files,
+    many_inputs,
     axes,
     entries,
     one_gpu,

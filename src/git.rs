@@ -58,6 +58,10 @@ pub struct Changes {
     pub changed: Vec<PathBuf>,
     /// What git does not compare: ignored files, and those marked `assume-unchanged` or `skip-worktree`.
     pub unknown: Vec<PathBuf>,
+    /// The root of the repository.
+    pub top: PathBuf,
+    /// When the revision was committed, in seconds since 1970.
+    pub committed: i64,
 }
 
 /// Of the whole repository that holds `root`, with its submodules.
@@ -65,7 +69,9 @@ pub fn changes_since(root: &Path, revision: &str) -> Result<Changes> {
     let top = git(root, &["rev-parse", "--show-toplevel"])?;
     let top = Path::new(OsStr::from_bytes(top.strip_suffix(b"\n").unwrap_or(&top)));
     let commit = commit(top, revision).with_context(|| format!("there is no revision {revision:?}"))?;
-    let mut changes = Changes::default();
+    let time = git(top, &["log", "-1", "--no-show-signature", "--format=%ct", &commit, "--"])?;
+    let committed = String::from_utf8(time)?.trim().parse()?;
+    let mut changes = Changes { top: top.to_owned(), committed, ..Changes::default() };
     changes.add(top, &commit).map(|()| changes)
 }
 

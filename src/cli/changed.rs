@@ -41,9 +41,10 @@ pub fn keep_affected(
     let is_extension =
         |file: &PathBuf| file.extension().is_some_and(|ending| ending == "so") && python.can_import(file);
     let may_be_built_in = unowned.first().filter(|_| changes.unknown.iter().any(is_extension));
-    let note = match importable.into_iter().min().or(may_be_built_in) {
+    let outside = || python.changed_outside(&changes.top, changes.committed);
+    let note = match importable.into_iter().min().or(may_be_built_in).cloned().or_else(outside) {
         // Any test can start Python.
-        Some(file) => report::editable_change(root, file),
+        Some(file) => report::editable_change(root, &file),
         None => {
             tests.retain(|id| targets.contains(id));
             report::unowned_changes(root, &unowned)

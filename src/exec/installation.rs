@@ -5,8 +5,10 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result};
 use serde::Deserialize;
+use walkdir::{DirEntry, WalkDir};
 
 use super::python::interpreter;
+use crate::file::Stamp;
 
 #[derive(Default, Deserialize)]
 pub struct Installation {
@@ -54,6 +56,19 @@ impl Installation {
         all.sort();
         all.dedup();
         all
+    }
+
+    /// A file or folder of those sources that is not in `checkout`, and has changed since `time`.
+    pub fn changed_outside(&self, checkout: &Path, time: i64) -> Option<PathBuf> {
+        let is_wanted = |entry: &DirEntry| {
+            !entry.path().starts_with(checkout)
+                && ![".git", "__pycache__"].iter().any(|name| entry.file_name() == *name)
+        };
+        let mut all = self.sources().into_iter().flat_map(|source| {
+            WalkDir::new(source).follow_links(true).into_iter().filter_entry(is_wanted).flatten()
+        });
+        all.find(|entry| entry.path().metadata().is_ok_and(|meta| Stamp::from(&meta).ctime.0 >= time))
+            .map(DirEntry::into_path)
     }
 }
 

@@ -155,6 +155,15 @@ pub fn variable_selects_cases(name: &str, value: &str) -> bool {
     }
 }
 
+/// Whether shell text in front of a test's command, such as `env GTEST_FILTER=A.*`, sets such a variable.
+pub fn prefix_selects_cases(prefix: &str) -> bool {
+    let words = shlex::split(prefix).unwrap_or_default();
+    words
+        .iter()
+        .filter_map(|word| word.split_once('='))
+        .any(|(name, value)| variable_selects_cases(name, value))
+}
+
 /// Whether a test that gets these arguments may run only some of its cases.
 pub fn arguments_select_cases<'a>(arguments: impl IntoIterator<Item = &'a str>) -> bool {
     let words: Vec<String> = arguments.into_iter().map(str::to_owned).collect();

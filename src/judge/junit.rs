@@ -106,8 +106,14 @@ fn read(report: &Path, mut take: impl FnMut(Case)) -> Result<bool> {
                 is_in_failure = status.is_some_and(|status| !status.is_green());
                 match (status, &mut open) {
                     (Some(status), Some(case)) if case.status.is_green() => {
-                        (case.status, case.message) =
-                            (status, attribute(&element, "message").unwrap_or_default());
+                        (case.status, case.message) = (
+                            status,
+                            attribute(&element, "message")
+                                .unwrap_or_default()
+                                .split_whitespace()
+                                .collect::<Vec<_>>()
+                                .join(" "),
+                        );
                     }
                     (_, None) => counts_failures |= is_in_failure,
                     _ => {}
@@ -140,5 +146,6 @@ fn read(report: &Path, mut take: impl FnMut(Case)) -> Result<bool> {
 
 fn attribute(element: &BytesStart, key: &str) -> Option<String> {
     let value = element.try_get_attribute(key).ok()??.normalized_value(XmlVersion::Implicit1_0).ok()?;
-    Some(value.split_whitespace().collect::<Vec<_>>().join(" ").chars().take(500).collect())
+    // Two names can differ only in their spaces.
+    Some(value.chars().map(|c| if c.is_control() { ' ' } else { c }).take(500).collect())
 }

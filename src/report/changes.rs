@@ -29,6 +29,6 @@ pub fn unowned_changes(root: &Path, files: &[PathBuf]) -> String {
 pub fn editable_change(root: &Path, file: &Path) -> String {
     let file = shown(root, file);
     format!(
-        "note: {file} has changed, and Python imports it or its build from the checkout, so every test is affected\n"
+        "note: {file} has changed, and Python can import it or what is built from it, so every test is affected\n"
     )
 }

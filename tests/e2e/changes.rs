@@ -50,6 +50,20 @@ fn a_folder_on_pythons_path_is_an_input() {
 }
 
 #[test]
+fn a_library_outside_the_repository_has_changed_if_it_is_newer_than_the_revision() {
+    let (mut ws, site) = with_python();
+    ws.file("../lib/mylib.py", "N = 2")
+        .file(&format!("{site}/mine.pth"), ws.root.join("../lib").display().to_string());
+    commit(ws.file("u.py", "# first"), ".");
+    ws.env.insert("GIT_COMMITTER_DATE", "2001-01-01T00:00:00Z".into());
+    git(&ws, &["commit", "--amend", "-qm", "before the library's change"]);
+    ws.rulegen(&["run", "--changed-since=HEAD"]).is(3).says("lib/mylib.py has changed");
+    ws.env.insert("GIT_COMMITTER_DATE", "2090-01-01T00:00:00Z".into());
+    git(&ws, &["commit", "--amend", "-qm", "after it"]);
+    assert_eq!(ws.file("u.py", "# edited").list(&["--changed-since=HEAD"]), ["//:u"]);
+}
+
+#[test]
 fn an_editable_install_with_an_import_hook_is_an_input_and_so_are_its_extensions_sources() {
     let (ws, _) = with_python();
     ws.file("lib/mylib/__init__.py", "N = 1").file("lib/mylib/_c.so", "").file("lib/c.cu", "");

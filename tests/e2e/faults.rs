@@ -216,7 +216,10 @@ fn a_test_that_misbehaves_harms_only_itself() {
 fn ten_gigabytes_of_output_take_little_memory() {
     let ws = with_tests(&[("t", "head -c 10000000000 /dev/zero; echo; echo the end; exit 1")]);
     let output = ws
-        .tool("time", &["--format=%M", RULEGEN, "run", "--html=page.html", "--junit=junit.xml"])
+        .tool(
+            "time",
+            &["--format=%M", RULEGEN, "run", "--max-log-size=10GiB", "--html=page.html", "--junit=junit.xml"],
+        )
         .is(3)
         .says("the end");
     assert!(output.text.lines().last().unwrap().parse::<u64>().unwrap() < 200_000);

@@ -18,6 +18,7 @@ fn it_clears_no_failure_and_every_report_says_so() {
         "--test_arg=-kgood",
         "--test_arg=--deselect=a_test.py::test_bad",
         "--test_env=PYTEST_ADDOPTS=-k good",
+        "--run_under=env PYTEST_ADDOPTS='-k good'",
     ] {
         ws.rulegen(&["run", filter, "--results=r.json", "--junit=r.xml", "--markdown=r.md"])
             .is(0)

@@ -308,6 +308,35 @@ fn pytests_filters_see_the_warnings_of_an_import_and_a_conftest_can_set_its_vari
 }
 
 #[test]
+fn an_import_sees_pytests_variables_and_streams_as_in_a_new_process() {
+    let says = "def say(out=sys.stdout): print('hi', file=out, flush=True)";
+    for (module, test, status, objection) in [
+        ("V = os.getenv('PYTEST_VERSION')", "(): assert not lib.V", "failed", "sets PYTEST_VERSION"),
+        (says, "(capfd): lib.say(); assert capfd.readouterr().out", "failed", "replaces sys.stdout"),
+        (
+            "OUT = sys.stderr.buffer",
+            "(capfd): lib.OUT.write(b'x'); lib.OUT.flush(); assert not capfd.readouterr().err",
+            "passed",
+            "replaces sys.stderr",
+        ),
+        (says, "(capsys): lib.say(); print(1); assert capsys.readouterr().out == '1\\n'", "passed", ""),
+        (says, "(capfd): print(1); assert capfd.readouterr().out", "passed", ""),
+    ] {
+        let ws = Workspace::new();
+        ws.file("lib.py", format!("import os, sys\n{module}"))
+            .file("t.py", format!("import lib\ndef test_a{test}"));
+        ws.file("BUILD", "[py_test(name = n, main = 't.py', srcs = ['t.py', 'lib.py'], runner = 'pytest', preload = p) for n, p in [('new', []), ('fork', ['lib'])]]");
+        let results = ws.run(if status == "passed" { 0 } else { 3 }, &[]);
+        let log =
+            results.has(":new", status, "").has(":fork", status, "").test(":fork")["output"].to_string();
+        assert!(
+            log.contains(objection) && log.contains("preload is not used") != objection.is_empty(),
+            "{log}"
+        );
+    }
+}
+
+#[test]
 fn an_import_that_needs_the_tests_files_works_as_without_preload() {
     let ws = Workspace::new();
     ws.file("pkg/__init__.py", "N = int(open('n.txt').read())")

@@ -103,3 +103,11 @@ fn a_secret_is_taken_out_when_it_is_escaped_shortened_or_the_name_of_a_case() {
         "{results}"
     );
 }
+
+#[test]
+fn cases_whose_names_differ_only_in_spaces_keep_them() {
+    let ws = Workspace::new();
+    ws.file("t.py", "import pytest\n@pytest.mark.parametrize('s', [' ', '  '])\ndef test_a(s): pass");
+    ws.file("BUILD", "py_test(name = 't', srcs = ['t.py'], runner = 'pytest')").run(0, &["--junit=r.xml"]);
+    assert!(["test_a[ ]", "test_a[  ]"].iter().all(|name| ws.read("r.xml").contains(name)));
+}

@@ -162,7 +162,7 @@ class Preloaded:
         numpy = sys.modules.get("numpy.random.mtrand")
         if numpy and numpy._rand._bit_generator._seed_seq is not None:
             numpy.seed()
-        Watch(test["note"], self.packages, self.packages & self.sources.modules.keys(), self.record.warnings)
+        Watch(test["note"], self.packages, self.packages & self.sources.modules.keys(), self.record)
 
 
 def list_names(folder: str) -> set[str]:

@@ -9,22 +9,24 @@ from __future__ import annotations
 import builtins
 import importlib
 import os
+import sys
 import warnings
 from collections.abc import Callable
 from typing import Any
 
-# pytest and its plugin set these for themselves.
+from rulegen_record import Record
+
+# pytest and its plugin set these for themselves. They count only if an import has read them.
 RUNNERS_VARIABLES = ("PYTEST_", "RULEGEN_PYTEST_")
 
 
 class Watch:
     """`packages` are the top-level names that were preloaded, and `sources` those of the workspace."""
 
-    def __init__(
-        self, note: str, packages: set[str], sources: set[str], given: list[tuple[Any, ...]]
-    ) -> None:
-        self.note, self.awaited, self.sources, self.warnings = note, set(packages), sources, given
-        self.cwd, self.environ = os.getcwd(), variables()
+    def __init__(self, note: str, packages: set[str], sources: set[str], record: Record) -> None:
+        self.note, self.awaited, self.sources, self.record = note, set(packages), sources, record
+        self.cwd, self.environ = os.getcwd(), self.variables()
+        self.streams = {"stdout": sys.stdout, "stderr": sys.stderr}
         self.originals = builtins.__import__, importlib.import_module
         self.wrappers = self.watching(builtins.__import__), self.watching(importlib.import_module)
         if self.awaited:
@@ -48,20 +50,47 @@ class Watch:
     def on_import(self, package: str) -> None:
         self.awaited.discard(package)
         if difference := self.difference():
-            self.write(f"the test {difference} before it imports {package}")
-            os._exit(1)
+            self.give_up(difference, package)
+        for name in [name for name, first in self.streams.items() if getattr(sys, name) is not first]:
+            self.watch_stream(name, package)
         if package in self.sources:
             self.sources = set()
             os.unlink(self.note)
         if not self.awaited and (builtins.__import__, importlib.import_module) == self.wrappers:
             builtins.__import__, importlib.import_module = self.originals
 
+    def give_up(self, difference: str, package: str) -> None:
+        self.write(f"the test {difference} before it imports {package}")
+        os._exit(1)
+
+    def watch_stream(self, name: str, package: str) -> None:
+        """An import may have kept the first stream, where in a new process it would keep the present one."""
+        first: Any = self.streams.pop(name)
+        present = getattr(sys, name)
+
+        def watch(stream: Any) -> None:
+            write = stream.write
+
+            def checked(data: Any) -> Any:
+                if getattr(sys, name) is first:
+                    return write(data)
+                if not is_same_file(first, present):
+                    self.give_up(f"replaces sys.{name}", package)
+                count = write(data)
+                stream.flush()
+                return count
+
+            stream.write = checked
+
+        watch(first)
+        watch(first.buffer)
+
     def difference(self) -> str | None:
-        if changed := variables().items() ^ self.environ.items():
+        if changed := self.variables().items() ^ self.environ.items():
             return f"sets {min(changed)[0]}"
         if os.getcwd() != self.cwd:
             return "changes its working folder"
-        if self.warnings and self.minds_warnings():
+        if self.record.warnings and self.minds_warnings():
             return "sets a filter for the imports' warnings"
         return None
 
@@ -70,7 +99,7 @@ class Watch:
         if warnings.filters[:1] == [("always", None, Warning, None, 0)]:
             return True
         # The module that a warning comes from is not known, so any filter on it may match.
-        for message, category, *_ in self.warnings:
+        for message, category, *_ in self.record.warnings:
             for action, text, kind, module, _ in warnings.filters:
                 if issubclass(category, kind) and (text is None or text.match(str(message))):
                     if action == "error":
@@ -79,6 +108,15 @@ class Watch:
                         break
         return False
 
+    def variables(self) -> dict[str, str]:
+        def counts(name: str) -> bool:
+            return name in self.record.variables or not name.startswith(RUNNERS_VARIABLES)
 
-def variables() -> dict[str, str]:
-    return {name: value for name, value in os.environ.items() if not name.startswith(RUNNERS_VARIABLES)}
+        return {name: value for name, value in os.environ.items() if counts(name)}
+
+
+def is_same_file(first: Any, second: Any) -> bool:
+    try:
+        return os.path.sameopenfile(first.fileno(), second.fileno())
+    except (AttributeError, OSError, ValueError):
+        return False

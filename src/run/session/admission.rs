@@ -25,11 +25,12 @@ pub fn with_resources(demand: Demand, conduct: &Conduct) -> Demand {
 }
 
 /// Whether the command line or the caller's environment chooses among the test's cases.
-fn is_filtered(test: &Test, Setup { test_filter, test_args, test_env, .. }: &Setup) -> bool {
+fn is_filtered(test: &Test, Setup { test_filter, test_args, test_env, run_under, .. }: &Setup) -> bool {
     let inherited = test.env_inherit.iter().filter_map(|name| Some((&**name, std::env::var(&**name).ok()?)));
     let mut variables = test_env.iter().map(|(name, value)| (&**name, value.clone())).chain(inherited);
     test_filter.as_ref().is_some_and(|filter| !filter.is_empty())
         || filters::arguments_select_cases(test_args.iter().map(String::as_str))
+        || run_under.as_deref().is_some_and(filters::prefix_selects_cases)
         || variables.any(|(name, value)| {
             !test.env.contains_key(name) && filters::variable_selects_cases(name, &value)
         })
