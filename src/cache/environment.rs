@@ -38,17 +38,19 @@ pub fn variables() -> BTreeMap<OsString, OsString> {
     std::env::vars_os().filter(|(name, _)| !is_left_out(&name.to_string_lossy())).collect()
 }
 
-/// Names that hold nothing of where the files are, each with the digest of its file if it has one.
+/// Names or relative paths, so that a key survives a move of the checkout, each with its file's digest if it has one.
 pub type Listing = Vec<(String, Option<Digest>)>;
 
 /// The interpreter, pip's list of the files of each package, and the content of what is imported from its source.
 pub fn python(test_env: &[(String, String)], reports: &[PathBuf], store: &Store) -> Result<Listing> {
     let python = Installation::ask(test_env);
     ensure!(!python.is_unknown, "Python does not say what it can import");
-    let inside =
-        |folder: &PathBuf| folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
-    let mut installed: Vec<PathBuf> =
-        python.installed.iter().flat_map(inside).filter(|path| !path.ends_with("__pycache__")).collect();
+    let mut installed: Vec<PathBuf> = python
+        .installed
+        .iter()
+        .flat_map(|folder| file::entries_in(folder))
+        .filter(|path| !path.ends_with("__pycache__"))
+        .collect();
     installed.sort();
     let describe = |path: &PathBuf| {
         // A module or a `.pth` file may have been put there by hand.
@@ -71,7 +73,7 @@ pub fn python(test_env: &[(String, String)], reports: &[PathBuf], store: &Store)
 pub fn files_in(top: &Path, base: &Path, reports: &[PathBuf], store: &Store) -> Result<Listing> {
     let is_wanted = |entry: &DirEntry| {
         let (name, path) = (entry.file_name(), entry.path());
-        let is_a_tools = || {
+        let belongs_to_a_tool = || {
             [".git", ".pytest_cache", "__pycache__", OUTPUT_FOLDER].iter().any(|own| name == *own)
                 || (entry.path_is_symlink() && name.to_string_lossy().starts_with("bazel-"))
                 || [OUTPUT_MARKER, "pyvenv.cfg"]
@@ -79,7 +81,11 @@ pub fn files_in(top: &Path, base: &Path, reports: &[PathBuf], store: &Store) -> 
                     .any(|marker| path.join(marker).exists() && path != base)
                 || store.folder.canonicalize().is_ok_and(|cache| cache == path)
         };
-        if entry.file_type().is_dir() { !is_a_tools() } else { !reports.iter().any(|report| report == path) }
+        if entry.file_type().is_dir() {
+            !belongs_to_a_tool()
+        } else {
+            !reports.iter().any(|report| report == path)
+        }
     };
     let (mut paths, mut links) = (Vec::new(), file::LinkCount::default());
     for entry in WalkDir::new(top).follow_links(true).sort_by_file_name().into_iter().filter_entry(is_wanted)

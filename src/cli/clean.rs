@@ -38,7 +38,11 @@ pub fn clean(args: Args) -> Result {
                 output.display()
             );
         }
-        writeln!(out, "Removed rulegen's files from {}. These hold others, and are left:", output.display())?;
+        writeln!(
+            out,
+            "Removed rulegen's files from {}. These are left, since rulegen did not make them or something in them:",
+            output.display()
+        )?;
         left.iter().try_for_each(|path| writeln!(out, "  {}", path.display()))
     })?;
     Ok(Code::Success)

@@ -41,9 +41,7 @@ pub fn tmp_of(scratch: &Path) -> Result<PathBuf> {
 
 /// Removes `scratch`, with its temporary folder and those of the folders in it.
 pub fn remove_scratch(scratch: &Path) {
-    let inside = fs::read_dir(scratch).into_iter().flatten().flatten();
-    let inside =
-        inside.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).map(|entry| entry.path());
+    let inside = file::entries_in(scratch).filter(|path| path.is_dir() && !path.is_symlink());
     for folder in inside.chain([scratch.to_owned()]).filter(|_| !scratch.is_symlink()) {
         let is_ours =
             |tmp: &PathBuf| tmp.file_name().is_some_and(|name| name.to_string_lossy().starts_with(PREFIX));

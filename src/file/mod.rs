@@ -4,9 +4,9 @@ mod remove;
 mod stamp;
 
 use std::fs::{self, Permissions};
-use std::io::{self, Read, Write};
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::de::DeserializeOwned;
@@ -149,6 +149,29 @@ pub fn replace(path: &Path, bytes: &[u8]) -> Result<()> {
 
 pub fn is_executable(path: &Path) -> bool {
     fs::metadata(path).is_ok_and(|meta| meta.is_file() && meta.permissions().mode() & 0o111 != 0)
+}
+
+/// The paths in a folder, in no order. One that cannot be read counts as empty.
+pub fn entries_in(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
+}
+
+/// The offset of the first byte that differs or that only one of them has.
+pub fn first_difference(a: impl Read, b: impl Read) -> io::Result<Option<usize>> {
+    let (mut a, mut b) = (BufReader::with_capacity(1 << 18, a), BufReader::with_capacity(1 << 18, b));
+    let mut offset = 0;
+    loop {
+        let (ours, theirs) = (a.fill_buf()?, b.fill_buf()?);
+        let length = ours.len().min(theirs.len());
+        if ours[..length] != theirs[..length] || (length == 0 && ours.len() != theirs.len()) {
+            return Ok(Some(offset + ours.iter().zip(theirs).take_while(|(a, b)| a == b).count()));
+        } else if length == 0 {
+            return Ok(None);
+        }
+        a.consume(length);
+        b.consume(length);
+        offset += length;
+    }
 }
 
 /// Renames a file or a folder over whatever is at `place`.

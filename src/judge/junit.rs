@@ -106,14 +106,9 @@ fn read(report: &Path, mut take: impl FnMut(Case)) -> Result<bool> {
                 is_in_failure = status.is_some_and(|status| !status.is_green());
                 match (status, &mut open) {
                     (Some(status), Some(case)) if case.status.is_green() => {
-                        (case.status, case.message) = (
-                            status,
-                            attribute(&element, "message")
-                                .unwrap_or_default()
-                                .split_whitespace()
-                                .collect::<Vec<_>>()
-                                .join(" "),
-                        );
+                        let message = attribute(&element, "message").unwrap_or_default();
+                        case.message = Vec::from_iter(message.split_whitespace()).join(" ");
+                        case.status = status;
                     }
                     (_, None) => counts_failures |= is_in_failure,
                     _ => {}

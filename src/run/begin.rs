@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::os::unix::process::CommandExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 
@@ -35,8 +35,8 @@ impl std::fmt::Display for Stale {
     }
 }
 
-/// Unless `is_asked`, it does so only if the runner has not: CTest skips that step when it starts in
-/// another folder. Returns whether it has begun a run.
+/// Begins a run if `--begin` `is_asked`, or if this ninja or CTest has not begun one yet: CTest skips the
+/// `--begin` step when it starts in another folder. Returns whether it has begun a run.
 pub fn begin(steps: &Path, is_asked: bool) -> Result<bool> {
     let output = std::path::absolute(steps)?.with_file_name("");
     let (folder, runner) = (output.join(FOLDER), own_runner());
@@ -72,10 +72,9 @@ pub fn begin(steps: &Path, is_asked: bool) -> Result<bool> {
 fn remove_last_run(output: &Path) -> Result<()> {
     let folder = output.join(FOLDER);
     if !folder.is_symlink() {
-        let names = fs::read_dir(&folder).into_iter().flatten().flatten().map(|entry| entry.file_name());
-        let names: Vec<String> = names.map(|name| name.to_string_lossy().into_owned()).collect();
-        let is_ours = names.iter().any(|name| name == RUNNER_FILE)
-            || names.iter().all(|name| CONTENTS.contains(&&**name));
+        let is_known = |path: PathBuf| CONTENTS.iter().any(|name| path.ends_with(name));
+        let is_ours =
+            folder.join(RUNNER_FILE).symlink_metadata().is_ok() || file::entries_in(&folder).all(is_known);
         ensure!(is_ours, "rulegen did not make it; move it, or emit into another --out");
         exec::remove_scratch(&StepRun::scratch_in(output));
     }

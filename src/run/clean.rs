@@ -11,15 +11,10 @@ use crate::cache::Store;
 use crate::load::OUTPUT_MARKER;
 use crate::{exec, file};
 
-fn entries_of(folder: &Path) -> Vec<PathBuf> {
-    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).collect()
-}
-
 /// A run's folder has the marker, or holds only what a run makes.
 fn is_a_run(folder: &Path) -> bool {
-    let is_made =
-        |path: &PathBuf| ["bin", "cases", "logs", "scratch"].iter().any(|name| path.ends_with(name));
-    folder.is_dir() && (folder.join(MARKER).exists() || entries_of(folder).iter().all(is_made))
+    let is_made = |path: PathBuf| ["bin", "cases", "logs", "scratch"].iter().any(|name| path.ends_with(name));
+    folder.is_dir() && (folder.join(MARKER).exists() || file::entries_in(folder).all(is_made))
 }
 
 /// Returns what is left because rulegen did not make it. If `output` is a link, only that goes.
@@ -32,7 +27,7 @@ pub fn remove_output_folder(output: &Path, is_a_report: impl Fn(&Path) -> bool) 
         return Ok(fs::remove_file(output).map(|()| Vec::new())?);
     }
     let mut removals = Vec::new();
-    for path in entries_of(output) {
+    for path in Vec::from_iter(file::entries_in(output)) {
         let is_named = |names: &[&str]| names.iter().any(|name| path.ends_with(name));
         if path.is_symlink() || !path.is_dir() {
             let is_own =
@@ -51,8 +46,8 @@ pub fn remove_output_folder(output: &Path, is_a_report: impl Fn(&Path) -> bool) 
         }
     }
     removals.into_iter().collect::<Result<(), _>>()?;
-    let (ignore, mut left) = (output.join(".gitignore"), entries_of(output));
-    left.retain(|path| *path != ignore);
+    let ignore = output.join(".gitignore");
+    let mut left: Vec<PathBuf> = file::entries_in(output).filter(|path| *path != ignore).collect();
     if left.is_empty() {
         file::remove(&ignore)?;
         // It may be a mount point.

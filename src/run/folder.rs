@@ -57,9 +57,9 @@ pub fn lock_runs(output: &Path) -> io::Result<File> {
 
 /// All in `runs` that has a number for its name, the highest first.
 pub fn numbered(output: &Path) -> Vec<(u64, PathBuf)> {
-    let entries = fs::read_dir(output.join(RUNS)).into_iter().flatten().flatten();
+    let entries = file::entries_in(&output.join(RUNS));
     let mut all: Vec<(u64, PathBuf)> =
-        entries.filter_map(|entry| Some((entry.file_name().to_str()?.parse().ok()?, entry.path()))).collect();
+        entries.filter_map(|path| Some((path.file_name()?.to_str()?.parse().ok()?, path))).collect();
     all.sort_unstable_by(|a, b| b.cmp(a));
     all
 }

@@ -195,7 +195,7 @@ fn file_name(action: &Action) -> String {
 }
 
 fn read_all<T: serde::de::DeserializeOwned>(folder: &Path) -> Result<Vec<T>> {
-    let paths = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
+    let paths = file::entries_in(folder);
     paths
         .filter(|path| path.extension().is_some_and(|e| e == "json"))
         // A step that has only just begun.

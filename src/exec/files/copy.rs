@@ -1,7 +1,7 @@
 //! Puts one input into a tree, and later tells whether it is still as it was put there.
 
 use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader, Read, Seek, Write};
+use std::io::{self, Read, Seek, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, symlink};
 use std::path::{Path, PathBuf};
 
@@ -242,8 +242,8 @@ struct Original<'a> {
 }
 
 impl Original<'_> {
-    /// The original's, to the second. The rest is the file's own, so that any write changes it,
-    /// even one in the same tick of the clock, or `cp -p` of a file that is as old.
+    /// The mtime that copies get: the original's seconds, with nanoseconds made from its inode number.
+    /// Any write then changes it, even one in the same tick of the clock, or `cp -p` of a file that is as old.
     fn time_of_copies(&self) -> (i64, i64) {
         (self.stamp.mtime.0, (self.stamp.id.1 % 999_983 + 1) as i64 * 1000)
     }
@@ -277,16 +277,7 @@ fn times((tv_sec, tv_nsec): (i64, i64)) -> Timestamps {
 }
 
 fn have_same_bytes(a: &Path, b: &Path) -> io::Result<bool> {
-    let [mut a, mut b] = [File::open(a)?, File::open(b)?].map(|file| BufReader::with_capacity(1 << 16, file));
-    loop {
-        let (ours, theirs) = (a.fill_buf()?, b.fill_buf()?);
-        let length = ours.len().min(theirs.len());
-        if length == 0 || ours[..length] != theirs[..length] {
-            return Ok(ours.is_empty() && theirs.is_empty());
-        }
-        a.consume(length);
-        b.consume(length);
-    }
+    Ok(file::first_difference(File::open(a)?, File::open(b)?)?.is_none())
 }
 
 /// Whether it is a program with `$ORIGIN` in its library path, which means the folder where it really is.

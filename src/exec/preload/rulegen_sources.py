@@ -11,6 +11,8 @@ import types
 from collections.abc import Callable
 from typing import Any
 
+from rulegen_record import is_below
+
 # What Python itself stores in a module. `Sources.move` changes those that hold paths.
 OWN_NAMES = {"__builtins__", "__cached__", "__file__", "__loader__", "__path__", "__spec__"}
 
@@ -36,7 +38,7 @@ class Sources:
 
     def copy_of(self, source: str, copies: list[str]) -> str | None:
         for folder, copy in zip(self.folders, copies, strict=False):
-            if f"{source}/".startswith(f"{folder}/"):
+            if is_below(source, folder):
                 return os.path.normpath(os.path.join(copy, os.path.relpath(source, folder)))
         return None
 

@@ -11,12 +11,13 @@ mod tiles;
 
 use std::fmt::Display;
 use std::fs::File;
-use std::io::{BufRead, BufReader, Read};
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 
 use self::content::Content;
+use crate::file;
 use crate::spec::Tolerance;
 
 /// Both lists hold each file's name and path, sorted.
@@ -96,21 +97,9 @@ fn compare_files(actual: &Path, wanted: &Path, tolerance: Tolerance) -> Result<(
 }
 
 fn compare_bytes(actual: impl Read, wanted: impl Read) -> Result<()> {
-    let (mut actual, mut wanted) =
-        (BufReader::with_capacity(1 << 18, actual), BufReader::with_capacity(1 << 18, wanted));
-    let mut offset = 0;
-    loop {
-        let (ours, theirs) = (actual.fill_buf()?, wanted.fill_buf()?);
-        let length = ours.len().min(theirs.len());
-        if ours[..length] != theirs[..length] || (length == 0 && ours.len() != theirs.len()) {
-            let same = ours.iter().zip(theirs).take_while(|(a, b)| a == b).count();
-            bail!("it differs from the reference at byte {}", offset + same);
-        } else if length == 0 {
-            return Ok(());
-        }
-        actual.consume(length);
-        wanted.consume(length);
-        offset += length;
+    match file::first_difference(actual, wanted)? {
+        Some(offset) => bail!("it differs from the reference at byte {offset}"),
+        None => Ok(()),
     }
 }
 
