@@ -18,10 +18,12 @@ pub fn keep_affected(
     workspace: &Workspace,
     graph: &Graph,
     revision: &str,
+    test_env: &[(String, String)],
     tests: &mut Vec<TargetId>,
 ) -> Result<()> {
     let root = &workspace.layout.root;
-    let (changes, python) = rayon::join(|| git::changes_since(root, revision), || Installation::ask(&[]));
+    let (changes, python) =
+        rayon::join(|| git::changes_since(root, revision), || Installation::ask(test_env));
     let changes = changes.context("--changed-since").blame(Code::Usage)?;
     let of_pytest = |test: &Target| match test.source().filter(|_| test.get(Attr::Runner).is_some()) {
         Some(source) => plan::pytest_candidates(label::parent(&source.path())).collect(),
@@ -45,6 +47,7 @@ pub fn keep_affected(
     let note = match importable.into_iter().min().or(may_be_built_in).cloned().or_else(outside) {
         // Any test can start Python.
         Some(file) => report::editable_change(root, &file),
+        None if python.is_unknown => report::UNKNOWN_IMPORTS.to_owned(),
         None => {
             tests.retain(|id| targets.contains(id));
             report::unowned_changes(root, &unowned)

@@ -26,6 +26,9 @@ pub struct Narrow {
     /// The folder that holds rulegen-out, if it is not the workspace root.
     #[arg(skip)]
     pub beside: Option<PathBuf>,
+    /// What `--test_env` sets, which may be `PYTHONPATH`.
+    #[arg(skip)]
+    pub test_env: Vec<(String, String)>,
 }
 
 impl Narrow {
@@ -42,7 +45,7 @@ impl Narrow {
 
         if let Some(revision) = &self.changed_since {
             workspace.link(graph, tests.clone())?;
-            super::changed::keep_affected(workspace, graph, revision, &mut tests)?;
+            super::changed::keep_affected(workspace, graph, revision, &self.test_env, &mut tests)?;
         }
         let graph = &*graph;
         portion.shard = self

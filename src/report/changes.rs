@@ -6,6 +6,9 @@ use super::{counted, inert};
 
 const MOST_NAMED: usize = 3;
 
+pub const UNKNOWN_IMPORTS: &str =
+    "note: Python failed when asked where it imports from, so every test is affected\n";
+
 fn shown(root: &Path, file: &Path) -> String {
     inert(&file.strip_prefix(root).unwrap_or(file).to_string_lossy())
 }

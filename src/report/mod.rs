@@ -21,7 +21,7 @@ mod table;
 mod terminal;
 
 pub use acceptance::Acceptance;
-pub use changes::{editable_change, unowned_changes};
+pub use changes::{UNKNOWN_IMPORTS, editable_change, unowned_changes};
 pub use devices::{device_table, driver_table};
 pub use explanation::{Explanation, dry_run_line, explanation};
 pub use findings::findings;

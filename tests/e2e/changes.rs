@@ -64,6 +64,19 @@ fn a_library_outside_the_repository_has_changed_if_it_is_newer_than_the_revision
 }
 
 #[test]
+fn changed_since_sees_the_pythonpath_of_test_env_and_a_python_that_fails() {
+    let (ws, site) = with_python();
+    commit(ws.file("src/mylib.py", "N = 1"), ".");
+    let path = format!("--test_env=PYTHONPATH={}/src", ws.root.display());
+    ws.file("src/mylib.py", "N = 22")
+        .rulegen(&["run", "--changed-since=HEAD", &path])
+        .is(3)
+        .says("src/mylib.py");
+    ws.file(&format!("{site}/mine-1.dist-info/direct_url.json"), "torn");
+    ws.rulegen(&["list", "--changed-since=HEAD"]).is(0).says("//:t").says("//:u").says("Python failed");
+}
+
+#[test]
 fn an_editable_install_with_an_import_hook_is_an_input_and_so_are_its_extensions_sources() {
     let (ws, _) = with_python();
     ws.file("lib/mylib/__init__.py", "N = 1").file("lib/mylib/_c.so", "").file("lib/c.cu", "");

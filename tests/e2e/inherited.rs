@@ -1,6 +1,6 @@
 //! No variable of the caller's makes a test run or check less.
 
-use crate::workspace::Workspace;
+use crate::workspace::{PROJECT, Workspace};
 
 /// Each of `variables` must leave every test failed, and its report in place.
 fn stays_red(ws: &mut Workspace, variables: &[(&'static str, &str)]) {
@@ -42,6 +42,23 @@ fn gtest_runs_every_case_and_reports_to_rulegen() {
             ("GTEST_CATCH_EXCEPTIONS", "0"),
             ("GTEST_TOTAL_SHARDS", "3"),
         ],
+    );
+}
+
+#[test]
+#[ignore = "needs Catch2"]
+fn catch2_runs_every_case() {
+    let (mut ws, catch2) = (Workspace::new(), format!("{PROJECT}/.tools/catch2"));
+    ws.file("t.cc", "#include <catch2/catch_test_macros.hpp>\nTEST_CASE(\"good\") { SUCCEED(); }\nTEST_CASE(\"bad\") { FAIL(); }");
+    let build = "g++ t.cc -I\"$0/include\" -L\"$0/lib\" -Wl,-rpath,\"$0/lib\" -lCatch2Main -lCatch2 -o t";
+    ws.tool("sh", &["-c", build, &catch2]).is(0);
+    ws.file("BUILD", "sh_test(name = 'catch2', srcs = ['t'])")
+        .run(0, &["--test_env=TESTBRIDGE_TEST_ONLY=good"]);
+    ws.env.insert("TEST_TOTAL_SHARDS", "2".into());
+    ws.env.insert("TEST_SHARD_STATUS_FILE", "status".into());
+    stays_red(
+        &mut ws,
+        &[("TESTBRIDGE_TEST_ONLY", "good"), ("TEST_SHARD_INDEX", "0"), ("TEST_SHARD_INDEX", "1")],
     );
 }
 

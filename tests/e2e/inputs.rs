@@ -161,7 +161,7 @@ fn workers_share_one_copy_of_many_files_and_keep_it_while_other_tests_run() {
 
 #[test]
 #[ignore = "needs Bazel"]
-fn under_bazel_a_wrapped_test_gets_copies_and_obeys_bazels_filter() {
+fn under_bazel_a_wrapped_test_gets_copies_and_obeys_bazels_filter_and_shards() {
     let mut ws = Workspace::empty("ws");
     ws.devices(serde_json::json!([{"name": "gpu0", "drivers": {"cuda": "0"}}]));
     ws.file("WORKSPACE", "").file("d/in.txt", "original").script(
@@ -174,6 +174,7 @@ fn under_bazel_a_wrapped_test_gets_copies_and_obeys_bazels_filter() {
     let bazel = Bazel(ws.emit("build", &[]), "rulegen-out/build");
     bazel.run(&["test", "--test_output=errors", "--test_filter=test_good", "//:t", "//:a_test"]).is(0);
     bazel.run(&["test", "--test_env=PYTEST_ADDOPTS=-kgood", "//:a_test"]).is(0);
+    bazel.run(&["test", "--test_sharding_strategy=forced=2", "//:a_test"]).is(3).says("FAILED in 1 out of 2");
     bazel
         .run(&["test", "--test_output=errors", "//:a_test", "//:checkout"])
         .is(3)

@@ -143,6 +143,7 @@ pub fn run(mut args: Args) -> Result {
     args.files.check()?;
     report::hide_values(args.test.variables());
     args.select.read_environment();
+    args.select.narrow.test_env = args.test.variables();
     args.select.narrow.beside = args.output_dir.as_deref().map(super::paths::resolve).transpose()?;
     let named = [args.plan.as_deref().map(plan_file), args.devices.path().map(Path::to_owned)];
     args.files.check_inputs(named.into_iter().flatten())?;
